@@ -1,0 +1,72 @@
+"""Exceptions, warnings and the helpers that word them."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+from types import FrameType
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class FormularegError(Exception):
+    """The base of every error that formulareg raises on purpose."""
+
+
+class FormulaError(FormularegError, ValueError):
+    """The formula cannot be read, or would not mean what it seems to say."""
+
+
+class DataError(FormularegError, ValueError):
+    """The data, or a setting applied to them, cannot give a sound answer."""
+
+
+class ConvergenceError(FormularegError, RuntimeError):
+    """An iterative method moved away from the answer."""
+
+
+class FormularegWarning(UserWarning):
+    """The answer stands, but something about it needs attention."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's program that called into the package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FormularegWarning, stacklevel=level)
+
+
+def did_you_mean(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the nearest known name, whatever its letter case, or nothing."""
+    by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, 20_000)}
+    nearest = difflib.get_close_matches(str(name).casefold()[:200], by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    everything = list(items)
+    shown = ", ".join(repr(item) for item in everything[:most])
+    return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
+
+
+def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a setting that is not one of its choices."""
+    allowed = list(choices)
+    if not any(isinstance(value, type(choice)) and value == choice for choice in allowed):
+        raise DataError(
+            f"{option} must be one of {listing(allowed, 20)}, not {value!r}."
+            + did_you_mean(value, allowed)
+        )
+
+
+def check_fraction(option: str, value: object) -> None:
+    """Refuse a setting that is not strictly between 0 and 1."""
+    if not (isinstance(value, float) and 0 < value < 1):
+        raise DataError(f"{option} must be a number between 0 and 1, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Linear algebra on arrays. Nothing here knows about formulas or tables."""

@@ -1,0 +1,63 @@
+"""Names for array types, and operations that serve dense and sparse matrices alike."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.intp]
+Bools: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Any  # A numpy array or a scipy CSR array.
+
+EPSILON = float(np.finfo(np.float64).eps)
+# Dense arithmetic beats sparse once about this share of a matrix is filled.
+DENSE_SHARE = 0.2
+# Below this many cells, dense arithmetic costs less than loading a compiled kernel.
+SMALL_CELLS = 4_000_000
+
+
+def sparse() -> Any:
+    """scipy.sparse, imported on first use to keep `import formulareg` light."""
+    import scipy.sparse
+
+    return scipy.sparse
+
+
+def to_dense(matrix: Matrix) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def compact(matrix: Matrix) -> Matrix:
+    """The matrix in whichever form is quicker to multiply."""
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    rows, columns = matrix.shape
+    return matrix.toarray() if matrix.nnz >= DENSE_SHARE * rows * columns else matrix.tocsr()
+
+
+def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
+    """diag(factors) @ matrix."""
+    if isinstance(matrix, np.ndarray):
+        return matrix * factors[:, None]
+    scaled = matrix.tocsr(copy=True)
+    scaled.data *= np.repeat(factors, np.diff(scaled.indptr))
+    return scaled
+
+
+def row_forms(left: Matrix, core: Floats, right: Matrix) -> Floats:
+    """diag(left @ core @ right.T) for left, right (m, r) and core (r, r), without the (m, m)."""
+    same = right is left
+    left = compact(left)
+    right = left if same else compact(right)
+    rows, columns = left.shape
+    any_dense = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+    if any_dense or rows * columns <= SMALL_CELLS:
+        return np.einsum("ij,ij->i", (core.T @ left.T).T, to_dense(right))
+    from formulareg.numerics.kernels import sparse_row_forms
+
+    return sparse_row_forms(
+        left.indptr, left.indices, left.data, core, right.indptr, right.indices, right.data
+    )

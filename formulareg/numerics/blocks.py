@@ -1,0 +1,174 @@
+"""A block of design rows, with the dummies of large factors held as codes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from formulareg.numerics.arrays import Bools, Floats, Ints, Matrix, sparse
+
+BLOCK_CELLS = 100_000  # A block and its temporaries then stay in the second-level cache.
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, 16384
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where each of a design's p columns is held in a block."""
+
+    width: int
+    dense: Ints  # The positions, ascending, of the columns held as numbers.
+    groups: tuple[Ints, ...]  # The positions of each set with at most one non-zero in a row.
+    indicator: Bools  # (p,) The 0/1 columns that come from factors alone, and the intercept.
+    intercept: bool  # Whether column 0 is all ones. It is then dense.
+    outputs: int = 1
+
+    @property
+    def block_rows(self) -> int:
+        """Rows in a block: enough that work done once for each column is a small share."""
+        fitting_cache = BLOCK_CELLS // (len(self.dense) + self.outputs)
+        rows = min(max(fitting_cache, FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        return max([rows, *(len(group) // 4 for group in self.groups)])
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """m rows of the design X and of the t outputs. Never write into its arrays.
+
+    Row i has `values[g][i]` (1 where `values[g]` is None) in column
+    `layout.groups[g][codes[g][i]]`. The code `len(layout.groups[g])` stands for no column.
+    """
+
+    layout: Layout
+    table: Floats  # (k + t, m): the dense columns, then the outputs less any offset.
+    codes: Sequence[Ints] = ()
+    values: Sequence[Floats | None] = ()
+    weights: Floats | None = None  # Precision weight times frequency; all positive.
+    freq: Floats | None = None  # How many times each row appears.
+    offset: Floats | None = None  # What was taken from the outputs.
+    labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
+
+    def __len__(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def dense(self) -> Floats:
+        return self.table[: len(self.layout.dense)]
+
+    @property
+    def y(self) -> Floats:
+        return self.table[len(self.layout.dense) :]
+
+    def dot(self, coef: Floats) -> Floats:
+        """coef @ X.T: (p,) gives (m,), and (s, p) gives (s, m)."""
+        layout = self.layout
+        if not layout.groups:
+            return coef @ self.dense
+        total = coef[..., layout.dense] @ self.dense
+        for columns, codes, values in zip(layout.groups, self.codes, self.values, strict=True):
+            padded = np.zeros((*coef.shape[:-1], len(columns) + 1))
+            padded[..., :-1] = coef[..., columns]
+            picked = padded.take(codes, axis=-1)
+            total += picked if values is None else picked * values
+        return total
+
+    def tdot(self, vectors: Floats) -> Floats:
+        """vectors @ X: (m,) gives (p,), and (s, m) gives (s, p)."""
+        layout = self.layout
+        if not layout.groups:
+            return vectors @ self.dense.T
+        total = np.empty((*vectors.shape[:-1], layout.width))
+        total[..., layout.dense] = vectors @ self.dense.T
+        for columns, codes, values in zip(layout.groups, self.codes, self.values, strict=True):
+            for out, vector in zip(np.atleast_2d(total), np.atleast_2d(vectors), strict=True):
+                scaled = vector if values is None else vector * values
+                out[columns] = np.bincount(codes, scaled, len(columns) + 1)[:-1]
+        return total
+
+    def times(self, matrix: Matrix) -> Matrix:
+        """X @ matrix, (m, s). Sparse only if both X and the matrix are."""
+        if isinstance(matrix, np.ndarray):
+            return self.dot(matrix.T).T
+        return self.to_sparse() @ matrix if self.layout.groups else (matrix.T @ self.dense).T
+
+    def to_dense(self) -> Floats:
+        """X, (m, p), column-major."""
+        layout = self.layout
+        if not layout.groups:
+            return self.dense.T
+        full = np.zeros((layout.width + 1, len(self)))
+        full[layout.dense] = self.dense
+        rows = np.arange(len(self))
+        for columns, codes, values in zip(layout.groups, self.codes, self.values, strict=True):
+            full[np.append(columns, layout.width)[codes], rows] = 1 if values is None else values
+        return full[:-1].T
+
+    def to_sparse(self) -> Matrix:
+        """X, (m, p), as a CSR array."""
+        layout, held = self.layout, len(self.layout.dense)
+        shape = (len(self), held + len(layout.groups))
+        data, indices = np.empty(shape), np.empty(shape, dtype=np.int32)
+        data[:, :held], indices[:, :held] = self.dense.T, layout.dense
+        groups = zip(layout.groups, self.codes, self.values, strict=True)
+        for place, (columns, codes, values) in enumerate(groups, held):
+            indices[:, place] = columns.take(codes, mode="clip")
+            data[:, place] = (codes < len(columns)) * (1.0 if values is None else values)
+        starts = np.arange(len(self) + 1, dtype=np.int32) * shape[1]
+        matrix = sparse().csr_array(
+            (data.ravel(), indices.ravel(), starts), shape=(len(self), layout.width)
+        )
+        matrix.eliminate_zeros()
+        return matrix
+
+    def take(self, rows: Ints | slice) -> Block:
+        """The chosen rows."""
+
+        def pick(array: Floats | None) -> Floats | None:
+            return None if array is None else array[rows]
+
+        return Block(
+            self.layout,
+            self.table[:, rows] if isinstance(rows, slice) else self.table.take(rows, axis=1),
+            [codes[rows] for codes in self.codes],
+            [pick(values) for values in self.values],
+            pick(self.weights),
+            pick(self.freq),
+            pick(self.offset),
+            [labels[rows] for labels in self.labels],
+        )
+
+    def pieces(self, rows: int) -> Iterator[Block]:
+        """Consecutive blocks of at most this many rows."""
+        if len(self) <= rows:
+            yield self
+        else:
+            yield from (self.take(slice(at, at + rows)) for at in range(0, len(self), rows))
+
+    def with_outputs(self, y: Floats) -> Block:
+        """The same design rows beside other outputs, (t, m)."""
+        layout = replace(self.layout, outputs=len(y))
+        return replace(self, layout=layout, table=np.concatenate([self.dense, y]))
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """One block with the rows of all, which must share a layout."""
+    if len(blocks) == 1:
+        return blocks[0]
+
+    def join(arrays: Sequence[Floats | None]) -> Floats | None:
+        if all(array is None for array in arrays):
+            return None
+        pairs = zip(blocks, arrays, strict=True)
+        return np.concatenate([np.ones(len(b)) if a is None else a for b, a in pairs])
+
+    return Block(
+        blocks[0].layout,
+        np.concatenate([block.table for block in blocks], axis=1),
+        [np.concatenate(codes) for codes in zip(*(b.codes for b in blocks), strict=True)],
+        [join(values) for values in zip(*(b.values for b in blocks), strict=True)],
+        join([block.weights for block in blocks]),
+        join([block.freq for block in blocks]),
+        join([block.offset for block in blocks]),
+        [np.concatenate(labels) for labels in zip(*(b.labels for b in blocks), strict=True)],
+    )

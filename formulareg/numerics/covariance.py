@@ -1,0 +1,109 @@
+"""A covariance of the coefficients, in a factored form that stays accurate and small."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats, Matrix, row_forms, scale_rows, sparse, to_dense
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.factor import Factor
+
+ROWS_AT_ONCE = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class LevelCovariance:
+    """The part of a covariance that involves the L absorbed level means.
+
+    Among themselves it is left @ right.T, and with the r other coordinates it is
+    left @ cross @ bread. Factors of width G keep clustered errors linear in L.
+    """
+
+    levels: Matrix  # (p, L)
+    left: Matrix  # (L, G)
+    right: Matrix  # (L, G)
+    cross: Matrix | None = None  # (G, r)
+    bread: Floats | None = None  # (r, r)
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """scale * (lift @ core @ lift.T + the absorbed part). `core` is well conditioned."""
+
+    lift: Matrix  # (p, r)
+    core: Floats  # (r, r)
+    absorbed: LevelCovariance | None = None
+    scale: float = 1.0
+
+    @classmethod
+    def inverse_of(cls, factor: Factor) -> Covariance:
+        """(X'WX)⁻, zero for aliased columns."""
+        absorbed = None
+        if factor.gram.level_weights is not None:
+            root = sparse().diags_array(factor.gram.level_weights**-0.5).tocsr()
+            absorbed = LevelCovariance(factor.levels, root, root)
+        return cls(factor.lift, factor.root @ factor.root.T, absorbed)
+
+    def scaled(self, scale: float) -> Covariance:
+        return replace(self, scale=scale)
+
+    def diagonal(self) -> Floats:
+        """(p,) The variance of each coefficient."""
+        if self.absorbed is None:
+            return self._variances(self.lift, None)
+        spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, self.lift.shape[0], ROWS_AT_ONCE))
+        levels = self.absorbed.levels
+        return np.concatenate([self._variances(self.lift[span], levels[span]) for span in spans])
+
+    def of_rows(self, block: Block) -> Floats:
+        """(m,) The variance of each row's fitted value."""
+        if self.absorbed is None:
+            return self._variances(block.times(self.lift), None)
+        design = block.to_sparse()
+        return self._variances(design @ self.lift, design @ self.absorbed.levels)
+
+    def of_contrasts(self, contrasts: Matrix) -> Floats:
+        """(c, c) The covariance of contrasts @ coefficients, for contrasts (c, p)."""
+        part = self.absorbed
+        if part is not None:
+            contrasts = sparse().csr_array(contrasts)
+        free = to_dense(contrasts @ self.lift)
+        total = free @ self.core @ free.T
+        if part is not None:
+            on_levels = contrasts @ part.levels
+            left = on_levels @ part.left
+            total += to_dense(left @ (on_levels @ part.right).T)
+            if part.cross is not None:
+                mixed = to_dense(left @ part.cross) @ part.bread @ free.T
+                total += mixed + mixed.T
+        return self.scale * (total + total.T) / 2
+
+    def _variances(self, free: Matrix, on_levels: Matrix | None) -> Floats:
+        total = row_forms(free, self.core, free)
+        part = self.absorbed
+        if part is not None and on_levels is not None:
+            left = on_levels @ part.left
+            total += (left * (on_levels @ part.right)).sum(axis=1)
+            if part.cross is not None and part.bread is not None:
+                total += 2 * row_forms(left @ part.cross, part.bread, free)
+        return self.scale * total
+
+
+def sandwich(
+    inverse: Covariance,
+    meat: Floats,
+    level_meat: tuple[Matrix, Matrix, Matrix] | None = None,
+) -> Covariance:
+    """inverse @ M @ inverse, for M given in the coordinates X @ lift and X @ levels.
+
+    `meat` is M's (r, r) block. `level_meat` is (U, V, Y), of shapes (G, L), (G, L) and (G, r):
+    the (L, L) block is U'V and the (L, r) block is U'Y.
+    """
+    bread, part = inverse.core, inverse.absorbed
+    if part is not None and level_meat is not None:
+        reciprocal = part.left.diagonal() ** 2
+        left, right = (scale_rows(side.T, reciprocal) for side in level_meat[:2])
+        part = LevelCovariance(part.levels, left, right, level_meat[2], bread)
+    return Covariance(inverse.lift, bread @ meat @ bread, part)

@@ -1,0 +1,253 @@
+"""Factorise X'WX as accurately as a QR of X would, and decide the rank.
+
+Cross-products lose a column's digits where the earlier columns nearly explain it. Such a weak
+column is replaced by its residual on them, computed from the rows in extended precision, and
+the cross-products are taken again. A well-conditioned design therefore needs one pass, and a
+column is aliased only once its residual is known to be no more than rounding.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from formulareg.errors import DataError
+from formulareg.numerics.aliasing import Span, move_aliasing_to_later_columns
+from formulareg.numerics.arrays import (
+    EPSILON,
+    Bools,
+    Floats,
+    Ints,
+    Matrix,
+    compact,
+    scale_rows,
+    sparse,
+    to_dense,
+)
+from formulareg.numerics.cholesky import SMALLEST_PIVOT, invert_upper, ordered_cholesky
+from formulareg.numerics.gram import Basis, Gram, cross_products
+from formulareg.numerics.rows import Rows
+
+# A residual this small, relative to the columns that cancel in it, is the rounding of the data.
+# It allows for numbers that were saved with 15 significant digits.
+ROUNDING = 32 * EPSILON
+# Up to this many cells a further pass takes about a millisecond, so we go for every digit.
+SMALL_JOB_CELLS = 200_000
+# The most by which cross-products may magnify rounding before a column counts as weak.
+GROWTH_IF_SMALL, GROWTH_IF_LARGE = 1e3, 1e5
+UNRELIABLE_GROWTH = 1e13  # Past this a pivot may be noise, and later columns must not lean on it.
+# A pass over this many weak dummies would be slow, and their counts settle the matter anyway.
+MANY_DUMMIES = 32
+MOST_PASSES = 50  # Each pass resolves five digits of every weak column; real designs need four.
+SPARSE_LIFT_FROM = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """(X'WX)⁻ = lift @ root @ root.T @ lift.T + levels @ diag(1 / level_weights) @ levels.T.
+
+    X @ lift has r well-conditioned columns, orthogonal to the L absorbed dummies X @ levels.
+    Rows of `lift` and `levels` that belong to aliased columns are zero.
+    """
+
+    basis: Basis
+    gram: Gram
+    kept: Ints  # (r,) Which free columns stand behind those of `lift`.
+    lift: Matrix  # (p, r)
+    root: Floats  # (r, r) Upper triangular.
+    levels: Matrix | None  # (p, L)
+    span: Span
+    norms: Floats  # (p,) The weighted norm of each column of X.
+    output_products: Floats  # (t, r) y'W X lift
+    growth: float  # How much rounding in the cross-products is magnified.
+    small: bool
+
+    @property
+    def growth_limit(self) -> float:
+        return GROWTH_IF_SMALL if self.small else GROWTH_IF_LARGE
+
+    def solve(self, gradient: Floats) -> Floats:
+        """gradient @ (X'WX)⁻ for a gradient (s, p)."""
+        step = gradient @ self.lift @ self.root @ self.root.T @ self.lift.T
+        if self.levels is not None:
+            step += (gradient @ self.levels / self.gram.level_weights) @ self.levels.T
+        return step
+
+
+def factorise(rows: Rows, absorb: bool = True) -> Factor:
+    """Read the rows, once if they are well conditioned, and factorise their design."""
+    basis = Basis.for_rows(rows, absorb)
+    norms = None
+    for _ in range(MOST_PASSES):
+        gram = rows.reduce(partial(cross_products, basis), add)
+        if not np.isfinite(gram.matrix.trace()):
+            raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+        norms = _column_norms(basis, gram) if norms is None else norms
+        attempt = _Attempt(basis, gram, norms)
+        if not len(attempt.weak):
+            return attempt.factor()
+        basis = attempt.better_basis()
+    raise DataError("The columns are too nearly dependent to separate. Remove some terms.")
+
+
+def _column_norms(basis: Basis, gram: Gram) -> Floats:
+    layout, free = basis.layout, basis.free
+    squares, sums = np.empty(layout.width), np.zeros(layout.width)
+    squares[free], sums[free] = gram.matrix.diagonal()[: len(free)], gram.matrix[0, : len(free)]
+    shift = basis.shift[: len(layout.dense)]
+    squares[layout.dense] += shift * (2 * sums[layout.dense] + shift * gram.weight)
+    if basis.absorbed is not None:
+        squares[layout.groups[basis.absorbed]] = gram.level_weights
+    return np.sqrt(np.abs(squares))
+
+
+class _Attempt:
+    """The Cholesky factor of one pass, and its verdict on each free column."""
+
+    def __init__(self, basis: Basis, gram: Gram, norms: Floats) -> None:
+        layout, count = basis.layout, len(basis.free)
+        self.basis, self.gram, self.norms = basis, gram, norms
+        held = len(layout.dense) + len(layout.groups) + layout.outputs
+        self.small = gram.size * held <= SMALL_JOB_CELLS
+        self.lift, self.matrix = _working_columns(basis), gram.matrix
+        if basis.absorbed is not None:
+            self._absorb(layout.groups[basis.absorbed])
+        self.squares = gram.matrix.diagonal()[:count]
+        # A working column that is all rounding must not serve as a pivot.
+        self.vanished = self.squares <= ROUNDING**2 * self._sizes(self.lift)
+        self.scale = 1 / np.sqrt(np.where(self.vanished, np.inf, self.squares))
+        scaled = self.matrix[:count, :count] * self.scale * self.scale[:, None]
+        self.upper = ordered_cholesky(scaled)
+        self.kept = self.upper.diagonal().nonzero()[0]
+        full_rank = len(self.kept) == count
+        inverse = invert_upper(self.upper if full_rank else self.upper[self.kept][:, self.kept])
+        self.root = inverse * self.scale[self.kept, None]
+        self.growth = np.full(count, np.inf)
+        self.growth[self.kept] = np.einsum("ij,ij->j", inverse, inverse)
+        limit = GROWTH_IF_SMALL if self.small else GROWTH_IF_LARGE
+        self.weak = (self.growth > limit).nonzero()[0]
+        self.aliased = self.weak[:0]
+        if len(self.weak):
+            self._judge(self.weak)
+
+    def _absorb(self, columns: Ints) -> None:
+        """Take each level's mean out of the free columns: the Schur complement."""
+        weights, sums = self.gram.level_weights, self.gram.level_sums
+        assert weights is not None and sums is not None
+        present = (weights > 0).nonzero()[0]
+        self.levels = sparse().csr_array(
+            (np.ones(len(present)), (columns[present], present)),
+            shape=(self.basis.layout.width, len(columns)),
+        )
+        self.empty_levels = columns[weights == 0]
+        self.gram = replace(self.gram, level_weights=np.where(weights > 0, weights, 1.0))
+        means = sums.copy()
+        means.data /= np.repeat(weights, np.diff(means.indptr))
+        self.matrix = self.matrix - to_dense(compact(sums).T @ compact(means))
+        self.lift = self.lift - self.levels @ means[:, : len(self.basis.free)]
+
+    def _sizes(self, combinations: Matrix) -> Floats:
+        """The sum of squared norms of what is added up in each combination of columns, (p, s)."""
+        return self.norms**2 @ (combinations * combinations)
+
+    def _residual_makers(self, columns: Ints) -> Floats:
+        """(q, s): each of these working columns less its regression on the kept earlier ones."""
+        earlier = self.kept[:, None] < columns
+        makers = np.zeros((len(self.squares), len(columns)))
+        projections = self.upper[self.kept][:, columns] * earlier * np.sqrt(self.squares[columns])
+        makers[self.kept] = -self.root @ projections
+        makers[columns, np.arange(len(columns))] = 1
+        return makers
+
+    def _judge(self, doubtful: Ints) -> None:
+        """Sort the doubtful columns into aliased ones and those that need another pass."""
+        skipped = np.isinf(self.growth[doubtful])
+        dummies = self.basis.layout.indicator[self.basis.free[doubtful]]
+        dummies &= ~np.isin(self.basis.free[doubtful], self.basis.replaced)
+        settled = self.vanished[doubtful] | (dummies & (dummies.sum() > MANY_DUMMIES))
+        aliased = settled & skipped
+        unsettled = doubtful[~settled]
+        residuals = self.lift @ self._residual_makers(unsettled)
+        # What the column may keep, given that a skipped pivot is only known to be small.
+        keeps = np.maximum(self.upper.diagonal()[unsettled] ** 2, SMALLEST_PIVOT)
+        noise = keeps * self.squares[unsettled] <= ROUNDING**2 * self._sizes(residuals)
+        aliased[~settled] = noise & skipped[~settled]
+        pending = ~aliased[~settled]
+        unreliable = doubtful[~skipped & (self.growth[doubtful] > UNRELIABLE_GROWTH)]
+        if len(unreliable):
+            pending &= unsettled <= unreliable[0]
+        self.aliased, self.weak = doubtful[aliased], unsettled[pending]
+        self.residuals = residuals[:, pending].T
+
+    def better_basis(self) -> Basis:
+        basis, columns = self.basis, self.basis.free[self.weak]
+        staying = ~np.isin(basis.replaced, columns)
+        earlier = basis.combinations[staying].reshape(-1, basis.layout.width)
+        return replace(
+            basis,
+            replaced=np.concatenate([basis.replaced[staying], columns]),
+            combinations=np.concatenate([earlier, self.residuals]),
+        )
+
+    def factor(self) -> Factor:
+        basis, kept, count = self.basis, self.kept, len(self.squares)
+        lift, levels = self.lift if len(kept) == count else self.lift[:, kept], None
+        aliased: Ints = basis.free[self.aliased]
+        null = self._null_vectors() if len(aliased) else None
+        if basis.absorbed is not None:
+            levels = self.levels
+            if null is not None:
+                aliased, project = move_aliasing_to_later_columns(null, self.norms)
+                lift, levels = project @ lift, project @ levels
+            aliased = np.concatenate([aliased, self.empty_levels])
+        mask: Bools = np.zeros(basis.layout.width, dtype=bool)
+        mask[aliased] = True
+        return Factor(
+            basis=basis,
+            gram=self.gram,
+            kept=kept,
+            lift=lift,
+            root=self.root,
+            levels=levels,
+            span=Span.from_null_vectors(mask, null, self.norms, self.gram.weight),
+            norms=self.norms,
+            output_products=self.matrix[count:, kept],
+            growth=float(self.growth[kept].max(initial=1.0)),
+            small=self.small,
+        )
+
+    def _null_vectors(self) -> Matrix:
+        """(p, d): the combinations of columns that vanish."""
+        makers = self._residual_makers(self.aliased)
+        if isinstance(self.lift, np.ndarray):
+            return self.lift @ makers
+        # Dummies depend on each other with whole coefficients; rounding would fill the matrix.
+        whole = np.rint(makers)
+        dummies = self.basis.layout.indicator[self.basis.free[self.aliased]]
+        makers = np.where(dummies & (np.abs(makers - whole) < 1e-8), whole, makers)
+        return self.lift @ sparse().csr_array(makers)
+
+
+def _working_columns(basis: Basis) -> Matrix:
+    """T, (p, q), such that the free working columns are X @ T."""
+    layout, free = basis.layout, basis.free
+    shift = basis.shift[: len(layout.dense)]
+    if layout.width < SPARSE_LIFT_FROM:
+        change = np.eye(layout.width)
+        change[:1, layout.dense] -= shift
+        if len(basis.replaced):
+            change[:, basis.replaced] = basis.combinations.T
+        return change
+    shape = (layout.width, layout.width)
+    shifts = sparse().csr_array((shift, (np.zeros_like(layout.dense), layout.dense)), shape=shape)
+    change = sparse().eye_array(layout.width, format="csr") - shifts
+    if len(basis.replaced):
+        staying = np.ones(layout.width)
+        staying[basis.replaced] = 0
+        which, rows = basis.combinations.nonzero()
+        entries = (basis.combinations[which, rows], (rows, basis.replaced[which]))
+        change = scale_rows(change.T, staying).T + sparse().csr_array(entries, shape=shape)
+    return change.tocsr()[:, free]

@@ -1,0 +1,134 @@
+"""What a solver fits: rows that can be read again and again, a block at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
+from typing import Any, TypeVar
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block, Layout
+
+State = TypeVar("State")
+Fold = Callable[[Iterator[Block]], State]
+Merge = Callable[[State, State], State]
+
+
+class Rows(ABC):
+    """The usable rows of a design: finite, with positive weights, always in the same order."""
+
+    layout: Layout
+    in_memory: bool = True
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of rows held."""
+
+    @property
+    @abstractmethod
+    def nobs(self) -> int:
+        """The number of rows, each counted as many times as its frequency."""
+
+    @abstractmethod
+    def take(self, rows: Ints | slice) -> Block:
+        """The chosen rows as one block. Only rows in memory offer this."""
+
+    def blocks(self) -> Iterator[Block]:
+        """Every row, in order, in this process. No block is empty."""
+        step = self.layout.block_rows
+        return (self.take(slice(at, at + step)) for at in range(0, self.size, step))
+
+    def head(self) -> Block:
+        """Some of the first rows. This is cheap wherever the rows live."""
+        return self.take(slice(0, 256))
+
+    def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
+        """One pass: fold each partition's blocks to a state, and merge the states in row order.
+
+        Both functions may run in other processes, so they must be free of side effects.
+        A partition always has a block.
+        """
+        return fold(self.blocks())
+
+    def total(self, measure: Callable[[Block], State], merge: Merge[Any] = add) -> State:
+        """One pass: the sum, or another merge, of a measure of each block."""
+        return self.reduce(lambda blocks: reduce(merge, map(measure, blocks)), merge)
+
+    def gather(self, measure: Callable[[Block], Floats]) -> Floats:
+        """One pass: a measure of each row, joined along the last axis."""
+        return np.concatenate(self.total(lambda block: [measure(block)], _extend), axis=-1)
+
+    def map(self, change: Callable[[Block], Block], layout: Layout | None = None) -> Rows:
+        """The same rows with each block changed, row for row."""
+        return MappedRows(self, change, layout or self.layout)
+
+    def output(self, index: int) -> Rows:
+        """The same rows with one of the outputs alone."""
+        if self.layout.outputs == 1:
+            return self
+        return self.map(partial(_one_output, index), replace(self.layout, outputs=1))
+
+
+def _one_output(index: int, block: Block) -> Block:
+    return block.with_outputs(block.y[index : index + 1])
+
+
+def _extend(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
+    earlier.extend(later)
+    return earlier
+
+
+class BlockRows(Rows):
+    """Rows that are already encoded as one block."""
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.layout = block, block.layout
+
+    @property
+    def size(self) -> int:
+        return len(self.block)
+
+    @property
+    def nobs(self) -> int:
+        return self.size if self.block.freq is None else round(self.block.freq.sum())
+
+    def take(self, rows: Ints | slice) -> Block:
+        return self.block.take(rows)
+
+    def blocks(self) -> Iterator[Block]:
+        return self.block.pieces(self.layout.block_rows)
+
+
+class MappedRows(Rows):
+    """Other rows seen through a function of their blocks."""
+
+    def __init__(self, rows: Rows, change: Callable[[Block], Block], layout: Layout) -> None:
+        self.rows, self.change, self.layout = rows, change, layout
+        self.in_memory = rows.in_memory
+
+    @property
+    def size(self) -> int:
+        return self.rows.size
+
+    @property
+    def nobs(self) -> int:
+        return self.rows.nobs
+
+    def take(self, rows: Ints | slice) -> Block:
+        return self.change(self.rows.take(rows))
+
+    def blocks(self) -> Iterator[Block]:
+        return map(self.change, self.rows.blocks())
+
+    def head(self) -> Block:
+        return self.change(self.rows.head())
+
+    def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
+        change = self.change
+        return self.rows.reduce(lambda blocks: fold(map(change, blocks)), merge)

@@ -1,0 +1,1 @@
+"""One file a method: rows in, a solution out. No pandas."""

@@ -1,0 +1,129 @@
+"""Ordinary and weighted least squares, for one output or several."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from formulareg.numerics.arrays import EPSILON, Floats
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.exact import Pair, SplitBlock, add_pairs, two_sum
+from formulareg.numerics.factor import ROUNDING, Factor, factorise
+from formulareg.numerics.rows import Rows
+from formulareg.solvers.linear import LinearSolution
+
+MOST_REFINEMENTS = 6
+# Terms this many times the size of the residuals leave them fewer than ten digits in float64.
+CANCELLATION = 1e6
+
+
+@dataclass(frozen=True)
+class LeastSquaresOptions:
+    """Least squares has nothing to set."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeastSquaresSolution(LinearSolution):
+    inverse: Covariance  # (X'WX)⁻
+    ssr: float
+    perfect: bool  # Whether the residuals are no more than the rounding of the data.
+    centred_tss: float | None  # Known from the same pass if there is an intercept.
+
+
+def solve(rows: Rows, options: LeastSquaresOptions | None = None) -> list[LeastSquaresSolution]:
+    """Minimise Σw(y - Xb)² for each output."""
+    return solve_factored(rows, factorise(rows))
+
+
+def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
+    """The solutions, given the factor of these rows."""
+    gram, layout = factor.gram, rows.layout
+    count = len(factor.basis.free)
+    squares = gram.matrix.diagonal()[count:]
+    shifts = factor.basis.shift[len(layout.dense) :]
+    whitened = factor.output_products @ factor.root
+    coef = whitened @ factor.root.T @ factor.lift.T
+    ssr = squares - np.einsum("ij,ij->i", whitened, whitened)
+    if gram.level_sums is not None:
+        sums = gram.level_sums[:, count:].toarray().T
+        coef += (sums / gram.level_weights) @ factor.levels.T  # type: ignore[union-attr]
+        ssr -= (sums**2 / gram.level_weights).sum(axis=1)
+    if layout.intercept:
+        coef[:, 0] += shifts
+    remainder = np.zeros(coef.shape)
+    # As R² nears 1, the total less the explained part leaves the SSR few digits.
+    if factor.small or len(factor.basis.replaced) or (ssr * factor.growth_limit <= squares).any():
+        coef, remainder, ssr = _refine(rows, factor, coef)
+    sizes = coef**2 @ factor.norms**2
+    inverse = Covariance.inverse_of(factor)
+    solutions = []
+    for output in range(layout.outputs):
+        tss = None
+        if layout.intercept:
+            tss = float(squares[output] - gram.matrix[0, count + output] ** 2 / gram.weight)
+            tss = tss if tss > (EPSILON * shifts[output]) ** 2 * gram.weight / 16 else 0.0
+        perfect = bool(ssr[output] <= ROUNDING**2 * sizes[output])
+        cancels = sizes[output] > CANCELLATION**2 * ssr[output] and not perfect
+        solutions.append(
+            LeastSquaresSolution(
+                coef=coef[output],
+                coef_remainder=remainder[output] if cancels else None,
+                span=factor.span,
+                inverse=inverse,
+                ssr=max(float(ssr[output]), 0.0),
+                perfect=perfect,
+                centred_tss=tss,
+            )
+        )
+    return solutions
+
+
+def _refine(rows: Rows, factor: Factor, coef: Floats) -> tuple[Floats, Floats, Floats]:
+    """Newton steps on the gradient in extended precision: coefficients, remainders and SSR."""
+    # Each step leaves at most about this share of the error before it.
+    contraction = 1e-3 if len(factor.basis.replaced) else 1e3 * EPSILON * factor.growth
+    previous = np.inf
+    for _ in range(MOST_REFINEMENTS):
+        (high, low), squares = rows.total(partial(_gradient, coef), _add_gradients)
+        gradient = high + low
+        step = factor.solve(gradient)
+        coef, remainder = two_sum(coef, step)
+        explained = np.einsum("ij,ij->i", step, gradient)
+        moves, sizes = np.abs(step) * factor.norms, np.abs(coef) * factor.norms
+        largest = moves.max(axis=1, keepdims=True, initial=0.0)
+        negligible = EPSILON * np.maximum(sizes, 1e-9 * sizes.max(initial=0.0))
+        settled = ((contraction * largest <= negligible) | (moves <= negligible)).all()
+        if settled or largest.max() > previous / 2:
+            break
+        previous = largest.max()
+    return coef, remainder, squares - explained
+
+
+def _gradient(coef: Floats, block: Block) -> tuple[Pair, Floats]:
+    """X'W r, (t, p) in two floats, and r'W r, (t,), for r = y - X coef."""
+    split = SplitBlock(block)
+    high, low = split.dot(coef)
+    residual, error = two_sum(block.y, -high)
+    residual, error = two_sum(residual, error - low)
+    weighted = (residual, error)
+    if block.weights is not None:
+        weighted = (residual * block.weights, error * block.weights)
+    return split.tdot(weighted), (weighted[0] * residual).sum(axis=1)
+
+
+def _add_gradients(a: tuple[Pair, Floats], b: tuple[Pair, Floats]) -> tuple[Pair, Floats]:
+    return add_pairs(a[0], b[0]), a[1] + b[1]
+
+
+def spans_constant(rows: Rows) -> bool:
+    """Whether some combination of the columns is a column of ones."""
+    return (
+        rows.layout.intercept or solve(rows.map(_ones, replace(rows.layout, outputs=1)))[0].perfect
+    )
+
+
+def _ones(block: Block) -> Block:
+    return block.with_outputs(np.ones((1, len(block))))
