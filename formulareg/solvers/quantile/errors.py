@@ -1,0 +1,149 @@
+"""The covariance of quantile coefficients: q (1 - q) H⁻¹ J H⁻¹, with J = X'X and H = X'FX.
+
+F holds the density of each row's noise at the quantile. As in R's quantreg, a precision weight
+multiplies its row of X and y.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import add
+
+import numpy as np
+from scipy.special import ndtri
+
+from formulareg.numerics.arrays import EPSILON, Floats, compact, scale_rows, sparse, to_dense
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.covariance import Covariance, sandwich
+from formulareg.numerics.factor import Factor, factorise
+from formulareg.numerics.gram import cross_products
+from formulareg.numerics.rows import MappedRows, Rows
+from formulareg.solvers.quantile.columns import Columns, columns_of
+from formulareg.solvers.quantile.programme import magnitudes, rounding, weights_of
+from formulareg.solvers.quantile.solver import QuantileSolution, minimise
+
+NID_EPSILON = np.sqrt(EPSILON)  # R's, but as a share of the noise and not in the data's units.
+MOST_TIED = 0.5  # If the two nid fits meet at a larger share of rows, the rest say little.
+NORMAL_GEOMETRIC_MEAN = 0.5298  # Of |z|, for a standard normal z.
+LEAST_KERNEL = 1e-12  # Of its peak. Far rows then still hold up a column that rests on them.
+
+Density = Callable[[Block], Floats]
+
+
+def covariance(rows: Rows, solution: QuantileSolution) -> tuple[Covariance, str]:
+    """The covariance for rows with one output, and a label that says how it was estimated.
+
+    The density comes from the gap between the fits at q ± h (Hendricks and Koenker, 1992), or,
+    where ties close that gap, from a normal kernel on the residuals (Powell, 1991).
+    """
+    columns, q = columns_of(rows), solution.q
+    count, logs, smallest = rows.total(partial(_residual_sizes, solution), _merge_sizes)
+    if not count or not columns.rank:
+        return Covariance.inverse_of(columns.factor).scaled(0.0), "nid standard errors"
+    # A geometric mean can be merged across blocks, and outliers hardly move it.
+    scale = np.exp(logs / count) / NORMAL_GEOMETRIC_MEAN
+    h = _bandwidth(q, rows.nobs)
+    factor, label = _nid_factor(rows, columns, q, h, scale), "nid standard errors"
+    if factor is None:
+        # Whole numbers have no density on a finer scale than their spacing.
+        width = max(scale * (ndtri(q + h) - ndtri(q - h)), smallest)
+        factor = factorise(_Reweighted(rows, partial(_kernel_density, solution, width)))
+        label = "kernel standard errors"
+    return _sandwich(rows, factor).scaled(q * (1 - q)), label
+
+
+def _bandwidth(q: float, nobs: int) -> float:
+    """Hall and Sheather's (1988) h, halved until q ± h are quantiles."""
+    z = ndtri(q)
+    h = (ndtri(0.975) ** 2 * 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1) / nobs) ** (1 / 3)
+    while h >= min(q, 1 - q):
+        h /= 2
+    return float(h)
+
+
+def _counts(block: Block) -> Floats:
+    return np.ones(len(block)) if block.freq is None else block.freq
+
+
+def _precisions(block: Block) -> Floats:
+    return weights_of(block) / _counts(block)
+
+
+def _residual_sizes(solution: QuantileSolution, block: Block) -> Floats:
+    """The count, the sum of logs and the least of the weighted residuals that are not zero."""
+    sizes = np.abs(solution.residuals(block))
+    if solution.coef_remainder is None:
+        level = np.abs(solution.coef[: int(block.layout.intercept)]).sum()
+        noise = rounding(magnitudes(block), solution.coef, level)
+    else:
+        noise = 16 * EPSILON * (np.abs(block.y[0]) + magnitudes(block).dot(np.abs(solution.coef)))
+    clear = sizes > noise
+    counts, sizes = _counts(block)[clear], (sizes * _precisions(block))[clear]
+    return np.array([counts.sum(), counts @ np.log(sizes), sizes.min(initial=np.inf)])
+
+
+def _merge_sizes(a: Floats, b: Floats) -> Floats:
+    return np.append(a[:2] + b[:2], min(a[2], b[2]))
+
+
+def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) -> Factor | None:
+    """The factor of H, or None if ties leave it singular or resting on a minority of rows."""
+    lower, _ = minimise(rows, columns, 0, q - h)
+    upper, _ = minimise(rows, columns, 0, q + h, lower.coef)
+    epsilon = NID_EPSILON * scale
+
+    def gaps(block: Block) -> Floats:
+        working = columns.apply(0, block)
+        gap = working.dot(upper.coef - lower.coef)
+        clear = np.abs(gap) > rounding(magnitudes(working), upper.coef, upper.level)
+        return gap * clear * _precisions(block)
+
+    def density(block: Block) -> Floats:
+        gap = gaps(block) - epsilon
+        return 2 * h / np.where(gap > 0, gap, np.inf)
+
+    if rows.total(lambda block: _counts(block) @ (np.abs(gaps(block)) <= epsilon)) > (
+        MOST_TIED * rows.nobs
+    ):
+        return None
+    factor = factorise(_Reweighted(rows, density))
+    return factor if factor.span.rank == columns.rank else None
+
+
+def _kernel_density(solution: QuantileSolution, width: float, block: Block) -> Floats:
+    z = np.minimum(np.abs(solution.residuals(block)) * _precisions(block) / width, 10)
+    return np.maximum(np.exp(-(z**2) / 2), LEAST_KERNEL) / (width * np.sqrt(2 * np.pi))
+
+
+class _Reweighted(MappedRows):
+    """The rows with weights whose cross-products are X'FX."""
+
+    def __init__(self, rows: Rows, density: Density) -> None:
+        super().__init__(rows, partial(_reweight, density), rows.layout)
+
+    def head(self) -> Block:
+        """The first rows as they were, since all their densities may be zero."""
+        return self.rows.head()
+
+
+def _reweight(density: Density, block: Block) -> Block:
+    return replace(block, weights=weights_of(block) * _precisions(block) * density(block))
+
+
+def _sandwich(rows: Rows, factor: Factor) -> Covariance:
+    """H⁻¹ J H⁻¹, given the factor of H."""
+    squared = _Reweighted(rows, lambda block: np.ones(len(block)))
+    gram, kept = squared.reduce(partial(cross_products, factor.basis), add), factor.kept
+    meat, level_meat = gram.matrix[np.ix_(kept, kept)], None
+    if gram.level_weights is not None and gram.level_sums is not None:
+        # Move to the factor's coordinates, in which each level's mean under F is taken out.
+        assert factor.gram.level_sums is not None and factor.gram.level_weights is not None
+        means = scale_rows(factor.gram.level_sums[:, kept], 1 / factor.gram.level_weights)
+        sums = gram.level_sums[:, kept]
+        cross = sums - scale_rows(means, gram.level_weights)
+        meat = meat - to_dense(compact(means).T @ compact(cross) + compact(sums).T @ compact(means))
+        identity = sparse().eye_array(len(gram.level_weights), format="csr")
+        level_meat = identity, scale_rows(identity, gram.level_weights), cross
+    return sandwich(Covariance.inverse_of(factor), meat, level_meat)
