@@ -4,13 +4,12 @@ Only rows that change sides matter beyond their sum (Portnoy and Koenker, 1997).
 the exact gradient at the current fit, estimates its change from a weighted sample of the rows
 nearby, and moves to that model's optimum, so the range in doubt shrinks by a steady factor.
 Once every row in that band can be held, its optimum is found, and a last pass proves it: it is
-the optimum of all the rows if no row left out has changed sides.
+the optimum of all the rows if no row left out has changed sides. Any that have join the band.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -19,26 +18,28 @@ import numpy as np
 
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.blocks import Block, concatenate
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.quantile.columns import Columns, typical_size
 from formulareg.solvers.quantile.programme import (
     NoVertex,
     Programme,
-    check_loss,
     magnitudes,
     rounding,
     scatter,
 )
 from formulareg.solvers.quantile.simplex import SAME_POINT, Optimum, descend, optimum
-from formulareg.solvers.quantile.sketch import Plan, Sketch
+from formulareg.solvers.quantile.sketch import Audit, Plan, Sketch
 
 # These settings affect the time taken, never the answer.
 FEWEST_SAMPLED, SAMPLED_PER_COLUMN = 4000, 120
-STREAMED_SAMPLE = 50_000  # Where passes are dear, larger samples make them fewer.
+SAMPLED_SHARE, LARGE_SAMPLE = 0.015, 100_000  # Solving a sample should cost less than a pass.
 BAND_PER_SAMPLE = 4  # A band this many times the size of a sample is held whole.
-MARGIN = 2.5  # Standard errors of a round's fit that the next round's band reaches.
-DITHER = 1e-3  # Of a typical residual.
+MARGIN = 7  # The width of a band, in standard errors of the fit at its centre.
+SLOW = 0.8  # If a round leaves this share of the doubt, the next takes more rows.
+UNEVEN = 5  # Rows of this importance need a greater chance of being sampled.
+AUDITS = 3  # Tries at a band before it is drawn afresh.
+DITHER = 1e-5  # Of a typical residual.
 DITHER_CYCLES = 100  # Over a typical value of a column.
 MAX_STREAMED_CELLS = 50_000_000  # The rows kept from a stream then take 400 MB.
 
@@ -46,8 +47,7 @@ MAX_STREAMED_CELLS = 50_000_000  # The rows kept from a stream then take 400 MB.
 def sample_size(rows: Rows, rank: int, q: float) -> int:
     """Enough rows that each column has several on the thinner side of the fit."""
     per_column = max(SAMPLED_PER_COLUMN, 15 / min(q, 1 - q))
-    streamed = 0 if rows.in_memory else min(STREAMED_SAMPLE, rows.size // 50)
-    return int(max(FEWEST_SAMPLED, per_column * rank, streamed))
+    return int(max(FEWEST_SAMPLED, per_column * rank, min(SAMPLED_SHARE * rows.size, LARGE_SAMPLE)))
 
 
 def check_room(rows: Rows, count: float) -> None:
@@ -65,72 +65,106 @@ def band_optimum(
 ) -> tuple[Optimum, float]:
     """The optimum and its check loss."""
     size, weight = sample_size(rows, columns.rank, q), columns.factor.gram.weight
-    plan = Plan(columns, output, q, np.zeros(columns.rank), size / weight)
-    doubt = 1.0  # The share of the weight that may yet change sides.
     while True:
-        whole = doubt * rows.size <= BAND_PER_SAMPLE * size
+        check_room(rows, size)
+        plan = Plan(columns, output, q, np.zeros(columns.rank), size / weight)
+        sketch = rows.reduce(plan.sample, add)
+        try:
+            plan = _first_fit(plan, sketch.block, tick)
+            break
+        except NoVertex:
+            size = _doubled(size, rows)
+    doubt = MARGIN * np.sqrt(q * (1 - q) * columns.rank / size)  # The share that may change sides.
+    while True:
         check_room(rows, (1 + BAND_PER_SAMPLE) * size)
-        if size >= rows.size:
-            plan = replace(plan, rate=np.inf, near_rate=0.0)
-        elif doubt < 1:
-            plan = replace(plan, near_rate=np.inf if whole else size / (doubt * weight))
+        doubt = min(max(doubt, size / rows.size), 1.0)
+        whole = doubt * rows.size <= BAND_PER_SAMPLE * size
+        plan = replace(
+            plan,
+            rate=size / weight / 3,
+            near_rate=np.inf if whole else size / (doubt * weight),
+            reach=np.inf if doubt == 1 else _reach(plan, sketch.block, doubt),
+        )
         sketch = rows.reduce(plan.sketch, add)
         tick()
-        if size >= rows.size or (whole and doubt < 1):
-            with suppress(NoVertex) if size < rows.size else suppress():
-                best = optimum(_programme(plan, sketch, sketch.block, tick), plan.centre)
-                strays, loss = rows.total(partial(_audit_source, plan, best))
-                if strays == _audit(plan, best, sketch.block)[0]:
-                    return best, float(loss)
+        if whole and (proven := _prove(rows, plan, sketch, size, tick)):
+            return proven
         try:
-            first = doubt == 1
-            coef, plan = _estimate(plan, sketch, first, tick)
+            coef = descend(_sampled(plan, sketch, tick), plan.centre).coef
         except NoVertex:
-            size, doubt = 2 * size, min(1.0, 2 * doubt)
-            plan = replace(plan, rate=2 * plan.rate, reach=2 * plan.reach)
+            size, doubt = _doubled(size, rows), 2 * doubt
             continue
-        moved = coef - plan.centre
-        crossed = _share_crossed(plan, sketch.block, moved)
-        shrink = MARGIN * np.sqrt(columns.rank / size)
-        if first:
-            doubt = shrink * 2 * np.sqrt(q * (1 - q))
-        else:
-            size *= 2 if whole or crossed > doubt else 1
-            doubt = shrink * np.sqrt(max(doubt, crossed) * 2 * crossed)
-        doubt = min(max(doubt, BAND_PER_SAMPLE * size / rows.size / 2), 0.99)
-        plan = replace(plan, centre=coef, drift=None if first else moved * (1 if whole else shrink))
-        plan = replace(plan, rate=size / weight / 2, reach=_reach(plan, sketch.block, doubt))
+        move = coef - plan.centre
+        crossed = _share_crossed(plan, sketch.block, move)
+        shrink = MARGIN * np.sqrt(columns.rank / size * max(doubt / max(crossed, 1 / rows.size), 1))
+        if whole or shrink * crossed > SLOW * doubt:
+            size = _doubled(size, rows)
+        doubt = shrink * crossed
+        # Where noise is wider than elsewhere, the fit moved further, and may do so again.
+        plan = replace(plan, centre=coef, drift=move * (1.0 if whole else min(shrink / 2, 1.0)))
+
+
+def _doubled(size: int, rows: Rows) -> int:
+    if size >= rows.size * BAND_PER_SAMPLE:
+        raise NoVertex
+    return 2 * size
+
+
+def _prove(
+    rows: Rows, plan: Plan, sketch: Sketch, most: int, tick: Callable[..., object]
+) -> tuple[Optimum, float] | None:
+    """The optimum of the sketch's rows and its loss, if it is that of all the rows."""
+    band, start = sketch.block, plan.centre
+    for _ in range(AUDITS):
+        try:
+            best = optimum(_programme(plan, sketch, band, tick), start)
+        except NoVertex:
+            return None
+        audit = rows.reduce(partial(plan.audit, best, most), partial(Audit.merge, most=most))
+        tick()
+        held, _ = plan.check(best, band)
+        assert band.freq is not None
+        if audit.count == band.freq @ held:
+            return best, audit.loss
+        if audit.crossed is None:
+            return None
+        band, start = concatenate([band.take((~held).nonzero()[0]), audit.crossed]), best.coef
+    return None
 
 
 def _programme(plan: Plan, sketch: Sketch, block: Block, tick: Callable[..., object]) -> Programme:
-    """The programme of the sketch's rows, as given in `block`, with the gradient of all rows."""
-    pull = sketch.sums[0] - block.tdot(plan.scores(block, plan.residuals(sketch.block)))
+    """The programme of these rows, with the gradient of all rows at the centre."""
+    pull = sketch.sums[0] - block.tdot(plan.scores(block, plan.residuals(block)))
     return Programme(plan.columns, block, plan.q, tick, pull, sketch.sums[1])
 
 
-def _estimate(
-    plan: Plan, sketch: Sketch, first: bool, tick: Callable[..., object]
-) -> tuple[Floats, Plan]:
-    """The optimum of the weighted sample, and the plan with a dither if the sample has ties."""
+def _sampled(plan: Plan, sketch: Sketch, tick: Callable[..., object]) -> Programme:
+    """The same with dithered outputs, and weights that make each row stand for those not drawn."""
     block = replace(sketch.block, weights=sketch.block.labels[1])
-    if not len(block):
+    programme = _programme(plan, sketch, block, tick)
+    return replace(programme, block=block.with_outputs(plan.outputs(block)[None]), column_sums=None)
+
+
+def _first_fit(plan: Plan, sample: Block, tick: Callable[..., object]) -> Plan:
+    """The plan centred on the optimum of the sample, with a dither if many rows tie there."""
+    if not len(sample):
         raise NoVertex
-    programme = _programme(plan, sketch, block.with_outputs(plan.outputs(block)[None]), tick)
-    if not first:
-        return descend(programme, plan.centre).coef, plan
-    programme = replace(programme, block=block, pull=0.0)
+    block = replace(sample, weights=sample.labels[1])
+    programme = Programme(plan.columns, block, plan.q, tick)
     walk = descend(programme, None)
+    plan = replace(plan, centre=walk.coef, uneven=bool(sample.labels[0].max() > UNEVEN))
     residuals = programme.residuals(walk.coef)
     untied = np.abs(residuals) > SAME_POINT * walk.noise
     if np.count_nonzero(~untied) <= 2 * plan.columns.rank:
-        return walk.coef, replace(plan, frequencies=None)
+        return plan
     units = np.ones(plan.columns.rank)
     units[block.layout.dense] = typical_size(block.dense)
     frequencies = DITHER_CYCLES * scatter(len(units)) / np.where(units > 0, units, 1.0)
     scale = float(typical_size(residuals * untied)) or walk.level or 1.0
-    plan = replace(plan, frequencies=frequencies, dither=DITHER * scale)
+    dither = max(DITHER * scale, SAME_POINT * float(np.median(walk.noise)))
+    plan = replace(plan, frequencies=frequencies, dither=dither)
     dithered = replace(programme, block=block.with_outputs(plan.outputs(block)[None]))
-    return descend(dithered, walk.coef).coef, plan
+    return replace(plan, centre=descend(dithered, walk.coef).coef)
 
 
 def _share_crossed(plan: Plan, block: Block, move: Floats) -> float:
@@ -142,30 +176,9 @@ def _share_crossed(plan: Plan, block: Block, move: Floats) -> float:
 def _reach(plan: Plan, block: Block, share: float) -> float:
     """The reach that takes in this share of the weight, and at least the rows on the centre."""
     importance, stands_for = block.labels
-    distances = np.abs(plan.residuals(block)) / np.sqrt(importance)
+    distances = np.abs(plan.residuals(block)) / (np.sqrt(importance) if plan.uneven else 1)
     order = distances.argsort()
     last = stands_for[order].cumsum().searchsorted(share * stands_for.sum())
     last = min(max(int(last), 4 * plan.columns.rank), len(order) - 1)
     noise = rounding(magnitudes(block.take(order[: last + 1])), plan.centre, 0.0).max()
     return float(distances[order[last]] + noise)
-
-
-def _audit_source(plan: Plan, best: Optimum, block: Block) -> Floats:
-    return _audit(plan, best, plan.columns.apply(plan.output, block))
-
-
-def _audit(plan: Plan, best: Optimum, block: Block) -> Floats:
-    """How many rows have left the side that the plan gave them, and the check loss.
-
-    A row on the centre may be given either side by rounding, so it is taken to have had both.
-    """
-    before = plan.residuals(block)
-    strays, loss = 0.0, 0.0
-    for end in best.ends:
-        after = block.y[0] - block.dot(end)
-        rows = ((before > 0) != (after > 0)).nonzero()[0]
-        crossed = block.take(rows)
-        clear = np.abs(after[rows]) > 16 * rounding(magnitudes(crossed), end, best.level)
-        strays += np.count_nonzero(clear) if crossed.freq is None else crossed.freq @ clear
-        loss = check_loss(block, after, plan.q)
-    return np.array([strays, loss])

@@ -105,7 +105,10 @@ class Columns:
     def restore_exactly(self, output: int, coef: Floats) -> Pair:
         """The same, and what rounding took from them."""
         layout = replace(self.layout, width=self.held, groups=())
-        high, low = SplitBlock(Block(layout, self.mixing)).dot(coef[None, : self.held])
+        # Powers of two put the entries of T on one scale, and round nothing.
+        units = np.ldexp(1.0, np.frexp(self.factor.norms)[1])
+        scaled = SplitBlock(Block(layout, self.mixing * units)).dot(coef[None, : self.held])
+        high, low = scaled[0] / units, scaled[1] / units
         total, error = two_sum(high[0], self._unmixed(output, coef))
         return two_sum(total, error + low[0])
 

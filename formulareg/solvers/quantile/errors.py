@@ -20,11 +20,12 @@ from formulareg.numerics.covariance import Covariance, sandwich
 from formulareg.numerics.factor import Factor, factorise
 from formulareg.numerics.gram import cross_products
 from formulareg.numerics.rows import MappedRows, Rows
-from formulareg.solvers.quantile.columns import Columns, columns_of
-from formulareg.solvers.quantile.programme import magnitudes, rounding, weights_of
+from formulareg.solvers.quantile.columns import Columns, columns_of, typical_size
+from formulareg.solvers.quantile.programme import TIE, magnitudes, rounding, weights_of
 from formulareg.solvers.quantile.solver import QuantileSolution, minimise
 
 NID_EPSILON = np.sqrt(EPSILON)  # R's, but as a share of the noise and not in the data's units.
+DATA_ROUNDING = 8 * EPSILON  # What storing a number, and a few sums of it, may have cost.
 MOST_TIED = 0.5  # If the two nid fits meet at a larger share of rows, the rest say little.
 NORMAL_GEOMETRIC_MEAN = 0.5298  # Of |z|, for a standard normal z.
 LEAST_KERNEL = 1e-12  # Of its peak. Far rows then still hold up a column that rests on them.
@@ -37,9 +38,13 @@ def covariance(rows: Rows, solution: QuantileSolution) -> tuple[Covariance, str]
 
     The density comes from the gap between the fits at q ± h (Hendricks and Koenker, 1992), or,
     where ties close that gap, from a normal kernel on the residuals (Powell, 1991).
+    A perfect fit has a covariance whose `scale` is zero.
     """
     columns, q = columns_of(rows), solution.q
-    count, logs, smallest = rows.total(partial(_residual_sizes, solution), _merge_sizes)
+    centre = columns.shift[-1]
+    spread = float(typical_size(rows.head().y[0] - centre))
+    sizes = partial(_residual_sizes, solution, centre, spread)
+    count, logs, smallest = rows.total(sizes, _merge_sizes)
     if not count or not columns.rank:
         return Covariance.inverse_of(columns.factor).scaled(0.0), "nid standard errors"
     # A geometric mean can be merged across blocks, and outliers hardly move it.
@@ -71,14 +76,15 @@ def _precisions(block: Block) -> Floats:
     return weights_of(block) / _counts(block)
 
 
-def _residual_sizes(solution: QuantileSolution, block: Block) -> Floats:
+def _residual_sizes(
+    solution: QuantileSolution, centre: float, spread: float, block: Block
+) -> Floats:
     """The count, the sum of logs and the least of the weighted residuals that are not zero."""
     sizes = np.abs(solution.residuals(block))
+    y = block.y[0]
+    noise = TIE * (np.abs(y - centre) + spread) + DATA_ROUNDING * np.abs(y)
     if solution.coef_remainder is None:
-        level = np.abs(solution.coef[: int(block.layout.intercept)]).sum()
-        noise = rounding(magnitudes(block), solution.coef, level)
-    else:
-        noise = 16 * EPSILON * (np.abs(block.y[0]) + magnitudes(block).dot(np.abs(solution.coef)))
+        noise += DATA_ROUNDING * magnitudes(block).dot(np.abs(solution.coef))
     clear = sizes > noise
     counts, sizes = _counts(block)[clear], (sizes * _precisions(block))[clear]
     return np.array([counts.sum(), counts @ np.log(sizes), sizes.min(initial=np.inf)])

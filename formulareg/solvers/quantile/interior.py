@@ -15,7 +15,7 @@ from formulareg.solvers.quantile.programme import NoVertex, Programme
 MOST_STEPS = 60  # The simplex finishes from wherever this stops.
 STEP_SHARE = 0.9995  # Of the way to the nearest bound.
 RIDGE = 1e-13  # Keeps the normal equations definite as the weights spread apart.
-RUNAWAY = 1e8  # A gap that grows by this much belongs to a programme with no optimum.
+RUNAWAY = 1e3  # If the loss grows by this much, the programme has no optimum.
 
 
 def normal_solver(programme: Programme, weights: Floats) -> Callable[[Floats], Floats]:
@@ -58,10 +58,10 @@ def interior_point(programme: Programme, residuals: Floats, scale: float, gap: f
     over, under = np.maximum(residuals, 0) + scale / 2, np.maximum(-residuals, 0) + scale / 2
     target = block.tdot(low) - programme.pull
     move = np.zeros(block.layout.width)
-    first = low @ under + high @ over
+    most = RUNAWAY * weights @ (over + under) / min(q, 1 - q)
     for _ in range(MOST_STEPS):
         current = low @ under + high @ over
-        if not current < RUNAWAY * first:
+        if not weights @ (over + under) < most:
             raise NoVertex
         if current <= gap * weights.sum():
             break

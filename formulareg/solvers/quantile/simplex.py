@@ -183,7 +183,7 @@ class Walk:
         """The size of what is added up in a row's move, beside the freed row's move of 1."""
         sizes = self.programme.magnitudes
         if not sizes.codes:
-            return sizes.table[:-1, row] @ np.abs(direction) + 1
+            return float(sizes.table[:-1, row] @ np.abs(direction)) + 1
         return sizes.take(slice(row, row + 1)).dot(np.abs(direction))[0] + 1
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
-from formulareg.numerics.blocks import Block
 from formulareg.solvers.quantile.columns import typical_size
 from formulareg.solvers.quantile.interior import interior_point, normal_solver
 from formulareg.solvers.quantile.programme import NoVertex, Programme, scatter
@@ -44,7 +43,7 @@ def approach(programme: Programme, start: Floats | None, end: int) -> Floats:
             with np.errstate(all="ignore"):
                 return residuals - block.dot(interior_point(leaning, residuals, scale, GAP * scale))
         except NoVertex:
-            if programme.column_sums is not None:
+            if np.any(programme.pull):
                 raise
             return residuals
     for _ in range(min(NEWTON_STEPS, len(block) // ROWS_PER_NEWTON_STEP)):
@@ -53,7 +52,9 @@ def approach(programme: Programme, start: Floats | None, end: int) -> Floats:
         change = block.dot(step)
         with np.errstate(all="ignore"):
             closeness = np.nan_to_num(change / residuals, copy=False)
-        passed = breakpoints(closeness, weights * np.abs(change), gradient @ step, len(block) // 8)
+        passed = breakpoints(
+            closeness, weights * np.abs(change), float(gradient @ step), len(block) // 8
+        )
         if passed is None:
             break
         residuals = residuals - change / closeness[passed[-1]]
@@ -118,7 +119,7 @@ def nearest_vertex(programme: Programme, residuals: Floats) -> Ints:
 
 
 def _free_part(programme: Programme, rows: Ints) -> Floats:
-    block: Block = programme.block.take(rows)
+    block = programme.block.take(rows)
     if programme.basis.absorbed is None:
         return block.to_dense()
     return block.to_sparse()[:, programme.basis.free].toarray()
