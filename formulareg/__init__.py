@@ -1,5 +1,27 @@
-"""Regression with R-style formulas."""
+"""Regression with R-style formulas.
 
-from formulareg.errors import FormularegWarning
+import formulareg as fr
+print(fr.fit("sales ~ TV * radio + C(diet)", fr.load_dataset("advertising_simulated")))
+"""
 
-__all__ = ["FormularegWarning"]
+from formulareg.errors import (
+    ConvergenceError,
+    DataError,
+    FormulaError,
+    FormularegError,
+    FormularegWarning,
+)
+from formulareg.fitting import Model, design_matrices, fit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConvergenceError",
+    "DataError",
+    "FormulaError",
+    "FormularegError",
+    "FormularegWarning",
+    "Model",
+    "design_matrices",
+    "fit",
+]

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from itertools import islice
+from numbers import Integral
 from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
@@ -64,6 +65,14 @@ def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
             f"{option} must be one of {listing(allowed, 20)}, not {value!r}."
             + did_you_mean(value, allowed)
         )
+
+
+def check_whole(option: str, value: object, least: int, most: int | None = None) -> None:
+    """Refuse a setting that is not a whole number within its bounds."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= value and (most is None or value <= most)):  # type: ignore[operator]
+        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise DataError(f"{option} must be a whole number {bounds}, not {value!r}.")
 
 
 def check_fraction(option: str, value: object) -> None:

@@ -11,6 +11,7 @@ from formulareg.numerics.blocks import Block
 
 # A row is off the span if it breaks a dependence by more than this share of its own terms.
 OFF_SPAN = 1e-10
+ROUNDING_SHARE = 1e-14  # What rounding leaves in a dependence for a column that is not in it.
 NEGLIGIBLE_SHARE = 1e-9  # A column that adds less to a dependence takes no part in it.
 
 
@@ -36,6 +37,7 @@ class Span:
             sizes = np.sqrt(norms**2 @ (null * null))
             mixture = generator.uniform(1, 2, len(sizes)) / np.where(sizes > 0, sizes, np.inf)
             probes[0] = null @ mixture
+            probes[0, np.abs(probes[0]) * norms < ROUNDING_SHARE] = 0
             # Scaled so that the terms of a typical training row are of size one.
             probes[0] /= np.linalg.norm(probes[0] * norms) / np.sqrt(total_weight) or 1.0
         return cls(aliased, probes)
@@ -44,14 +46,14 @@ class Span:
     def rank(self) -> int:
         return len(self.aliased) - int(np.count_nonzero(self.aliased))
 
-    def excludes(self, block: Block) -> Bools:
-        """(m,) Which rows are off the span."""
+    def excludes(self, block: Block, typical: float = 1.0) -> Bools:
+        """(m,) Which rows are off the span. Pass typical=0 for contrasts, which have any scale."""
         if self.probes is None:
             return np.zeros(len(block), dtype=bool)
         values = [None if each is None else np.abs(each) for each in block.values]
         magnitudes = Block(block.layout, np.abs(block.dense), block.codes, values)
         terms, on_empty_columns = magnitudes.dot(np.abs(self.probes))
-        broken = np.abs(block.dot(self.probes[0])) > OFF_SPAN * (terms + 1)
+        broken = np.abs(block.dot(self.probes[0])) > OFF_SPAN * (terms + typical)
         return broken | (on_empty_columns > 0)
 
 

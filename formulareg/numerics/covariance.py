@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulareg.numerics.arrays import Floats, Matrix, row_forms, scale_rows, sparse, to_dense
+from formulareg.numerics.arrays import Floats, Ints, Matrix, row_forms, scale_rows, sparse, to_dense
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.cholesky import invert_upper, ordered_cholesky
 from formulareg.numerics.factor import Factor
 
-ROWS_AT_ONCE = 50_000
+AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +50,16 @@ class Covariance:
     def scaled(self, scale: float) -> Covariance:
         return replace(self, scale=scale)
 
-    def diagonal(self) -> Floats:
-        """(p,) The variance of each coefficient."""
+    def diagonal(self, columns: Ints | None = None) -> Floats:
+        """The variance of each coefficient, or of the chosen ones."""
         if self.absorbed is None:
-            return self._variances(self.lift, None)
-        spans = (slice(at, at + ROWS_AT_ONCE) for at in range(0, self.lift.shape[0], ROWS_AT_ONCE))
-        levels = self.absorbed.levels
-        return np.concatenate([self._variances(self.lift[span], levels[span]) for span in spans])
+            return self._variances(self.lift if columns is None else self.lift[columns], None)
+        columns = np.arange(self.lift.shape[0]) if columns is None else columns
+        runs, levels = (
+            np.split(columns, range(AT_ONCE, len(columns), AT_ONCE)),
+            self.absorbed.levels,
+        )
+        return np.concatenate([self._variances(self.lift[run], levels[run]) for run in runs])
 
     def of_rows(self, block: Block) -> Floats:
         """(m,) The variance of each row's fitted value."""
@@ -79,6 +83,27 @@ class Covariance:
                 mixed = to_dense(left @ part.cross) @ part.bread @ free.T
                 total += mixed + mixed.T
         return self.scale * (total + total.T) / 2
+
+    def wald(self, contrasts: Matrix, differences: Floats) -> float:
+        """d' Cov(contrasts @ coefficients)⁻¹ d, or NaN if that covariance is singular."""
+        if not np.isfinite(self.core).all() or not self.scale > 0:
+            return np.nan
+        if self.absorbed is None and len(differences) > 1:
+            # Contrasts among raw powers are nearly parallel; an orthogonal set tests the same.
+            spread = to_dense(contrasts @ self.lift) * np.sqrt(np.abs(self.core.diagonal()))
+            upper = np.linalg.qr(spread.T, mode="r")
+            if len(upper) < len(differences) or not upper.diagonal().all():
+                return np.nan
+            mixture = invert_upper(upper).T
+            contrasts, differences = mixture @ contrasts, mixture @ differences
+        matrix = self.of_contrasts(contrasts)
+        if not (matrix.diagonal() > 0).all():
+            return np.nan
+        scale = matrix.diagonal() ** -0.5
+        upper = ordered_cholesky(matrix * scale * scale[:, None])
+        if not upper.diagonal().all():
+            return np.nan
+        return float(np.sum(((differences * scale) @ invert_upper(upper)) ** 2))
 
     def _variances(self, free: Matrix, on_levels: Matrix | None) -> Floats:
         total = row_forms(free, self.core, free)

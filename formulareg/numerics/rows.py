@@ -39,10 +39,9 @@ class Rows(ABC):
     def take(self, rows: Ints | slice) -> Block:
         """The chosen rows as one block. Only rows in memory offer this."""
 
+    @abstractmethod
     def blocks(self) -> Iterator[Block]:
         """Every row, in order, in this process. No block is empty."""
-        step = self.layout.block_rows
-        return (self.take(slice(at, at + step)) for at in range(0, self.size, step))
 
     def head(self) -> Block:
         """Some of the first rows. This is cheap wherever the rows live."""

@@ -118,11 +118,12 @@ def _add_gradients(a: tuple[Pair, Floats], b: tuple[Pair, Floats]) -> tuple[Pair
     return add_pairs(a[0], b[0]), a[1] + b[1]
 
 
-def spans_constant(rows: Rows) -> bool:
-    """Whether some combination of the columns is a column of ones."""
-    return (
-        rows.layout.intercept or solve(rows.map(_ones, replace(rows.layout, outputs=1)))[0].perfect
-    )
+def constant_coefficients(rows: Rows) -> Floats | None:
+    """The combination of the columns that is a column of ones, if there is one."""
+    if rows.layout.intercept:
+        return np.eye(1, rows.layout.width)[0]
+    (fit,) = solve(rows.map(_ones, replace(rows.layout, outputs=1)))
+    return fit.coef if fit.perfect else None
 
 
 def _ones(block: Block) -> Block:

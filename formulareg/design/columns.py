@@ -1,0 +1,160 @@
+"""The columns of a design, as plain data: their terms, names and places in a block."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import DataError
+from formulareg.formula.parse import Term
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Layout
+
+MAX_COLUMNS = 5_000_000
+MAX_DENSE_COLUMNS = 25_000
+GROUP_FROM = 12  # From this many dummies, adding by code beats multiplying by zeros and ones.
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One variable's share in a run of columns: its numbers, its dummies or its contrast."""
+
+    variable: str
+    width: int
+    reference: int | None = None  # The level that has no dummy.
+    matrix: Floats | None = None  # (levels, width), for contrasts other than dummies.
+    suffixes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A run of a term's columns: each product of one column of every part, the first fastest."""
+
+    term: Term
+    parts: tuple[Part, ...]
+
+    @property
+    def width(self) -> int:
+        return prod(part.width for part in self.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    terms: tuple[Term, ...]  # In the written order.
+    levels: dict[str, tuple[Any, ...]]
+    pieces: tuple[Piece, ...]  # In the order of the columns.
+
+    def is_dummies(self, part: Part) -> bool:
+        return part.variable in self.levels and part.matrix is None
+
+    def cells(self, piece: Piece) -> int:
+        """How many combinations of dummies the piece has."""
+        return prod(part.width for part in piece.parts if self.is_dummies(part))
+
+    def is_grouped(self, piece: Piece) -> bool:
+        return self.cells(piece) >= GROUP_FROM
+
+    @cached_property
+    def grouping(self) -> list[tuple[Piece, bool]]:
+        return [(piece, self.is_grouped(piece)) for piece in self.pieces]
+
+    def only(self, terms: Collection[Term]) -> Design:
+        """The columns of these terms, coded as they are here."""
+        pieces = tuple(piece for piece in self.pieces if piece.term in terms)
+        used = {name for term in terms for name in term}
+        levels = {name: each for name, each in self.levels.items() if name in used}
+        return Design(tuple(term for term in self.terms if term in terms), levels, pieces)
+
+    def checked(self) -> Design:
+        """This design, unless it is too wide to lay out."""
+        for limit, kind, size in (
+            (MAX_COLUMNS, "columns", lambda piece: piece.width),
+            (MAX_DENSE_COLUMNS, "columns besides dummies", self._held),
+        ):
+            total = sum(map(size, self.pieces))
+            if total > limit:
+                raise DataError(
+                    f"The design would have {total:,} {kind}, and the limit is {limit:,}. The "
+                    f"widest term is {term_name(max(self.pieces, key=size).term)}: remove it, or "
+                    "merge its levels."
+                )
+        return self
+
+    def _held(self, piece: Piece) -> int:
+        return piece.width // self.cells(piece) if self.is_grouped(piece) else piece.width
+
+    @cached_property
+    def layout(self) -> Layout:
+        dense, groups, indicator, start = [np.empty(0, np.intp)], [], [np.empty(0, bool)], 0
+        for piece in self.pieces:
+            places = np.arange(start, start + piece.width)
+            start += piece.width
+            indicator.append(np.full(piece.width, all(map(self.is_dummies, piece.parts))))
+            if not self.is_grouped(piece):
+                dense.append(places)
+                continue
+            # With the dummies' axes last, each row of the grid is one group.
+            backwards = piece.parts[::-1]
+            axes = sorted(range(len(backwards)), key=lambda axis: self.is_dummies(backwards[axis]))
+            grid = places.reshape([part.width for part in backwards]).transpose(axes)
+            groups += list(grid.reshape(-1, self.cells(piece)))
+        intercept = () in self.terms
+        return Layout(
+            start, np.concatenate(dense), tuple(groups), np.concatenate(indicator), intercept
+        )
+
+    @cached_property
+    def spans(self) -> dict[Term, Ints]:
+        """The columns of each term, in the written order of the terms."""
+        bounds, start = dict.fromkeys(self.terms, (0, 0)), 0
+        for piece in self.pieces:
+            first, last = bounds[piece.term]
+            bounds[piece.term] = (first if last > first else start, start + piece.width)
+            start += piece.width
+        return {term: np.arange(*bound) for term, bound in bounds.items()}
+
+    @cached_property
+    def names(self) -> pd.Index:
+        names: list[str] = []
+        for piece in self.pieces:
+            labels = self._labels(piece.parts[0]) if piece.parts else ["Intercept"]
+            for part in piece.parts[1:]:
+                labels = [f"{left}:{right}" for right in self._labels(part) for left in labels]
+            names += labels
+        return pd.Index(names)
+
+    def _labels(self, part: Part) -> list[str]:
+        name = part.variable
+        if part.suffixes is not None:
+            return [name + suffix for suffix in part.suffixes]
+        if name not in self.levels:
+            return [f"{name}[{i}]" for i in range(part.width)] if part.width > 1 else [name]
+        levels, prefix = list(self.levels[name]), ""
+        if part.reference is not None:
+            del levels[part.reference]
+            prefix = "T."
+        return [f"{name}[{prefix}{spelled(level)}]" for level in levels]
+
+    @cached_property
+    def numbering(self) -> dict[str, dict[Any, int]]:
+        """For each factor, the number of each level."""
+        return {
+            name: dict(zip(each, range(len(each)), strict=True))
+            for name, each in self.levels.items()
+        }
+
+
+def spelled(level: Any) -> str:
+    if isinstance(level, bytes):
+        return level.decode(errors="backslashreplace")
+    return level if isinstance(level, str) else repr(level)
+
+
+def term_name(term: Term) -> str:
+    return ":".join(term) or "Intercept"

@@ -1,0 +1,100 @@
+"""The data behind a fit, kept for the figures that need its rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.frame import Frame
+from formulareg.design.stream import StreamRows
+from formulareg.errors import DataError
+from formulareg.formula.categories import Categories
+from formulareg.sources.frames import aligned, own_vector
+from formulareg.sources.table import Source, Table
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """`source` offers the columns that the fit did not use. It is left out of a pickle."""
+
+    rows: DesignRows
+    source: Source | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TrainingData, (self.rows, None)
+
+    def column(self, column: Any, role: str) -> Any:
+        """A column's name or a vector, as values for every row of the table in memory."""
+        assert isinstance(self.rows, FrameRows)
+        table = self.rows.frame.table
+        if not isinstance(column, str):
+            return aligned(role, own_vector(role, column), table.index)
+        if column in table.columns:
+            return table.columns[column]
+        if self.source is None:
+            raise DataError(f"The fit did not keep {column!r}. Pass {role} its values as a Series.")
+        self.source.require([column])
+        witness = [name for name in table.columns if name in self.source.names][:1]
+        now = self.source.whole([*witness, column])
+        if now is None or not _same_rows(now, table, witness):
+            raise DataError(
+                f"The data have changed since the fit, so {column!r} may not match its rows. "
+                f"Pass {role} its values as a Series, or fit again."
+            )
+        return now.columns[column]
+
+    def used(self, column: Any, role: str) -> pd.Series:
+        """A column's name or a vector, as values for the rows that the fit used."""
+        rows = self.rows
+        if isinstance(rows, StreamRows):
+            name = _streamed_name(rows, column, role)
+            chunks = [_kept(chunk, chunk.frame.table.columns[name]) for chunk in rows.chunks(name)]
+            return pd.concat(chunks)
+        assert isinstance(rows, FrameRows)
+        return _kept(rows, self.column(column, role))
+
+    def categories(self, column: Any, role: str) -> Categories:
+        return Categories.of(self.used(column, role))
+
+    def clustered(self, clusters: tuple[Any, ...]) -> TrainingData:
+        """The same rows, labelled with these clusters."""
+        rows = self.rows
+        if isinstance(rows, StreamRows):
+            names = tuple(_streamed_name(rows, each, "cluster=") for each in clusters)
+            rows = StreamRows(rows.schema, rows.source, replace(rows.roles, clusters=names))
+        else:
+            assert isinstance(rows, FrameRows)
+            frame = rows.frame
+            added = {f"(cluster {n})": self.column(c, "cluster=") for n, c in enumerate(clusters)}
+            table = Table(frame.table.columns | added, frame.table.index)
+            roles = replace(frame.roles, clusters=tuple(added), drop_missing=True)
+            rows = FrameRows(rows.schema, Frame(table, frame.variables, frame.values, roles))
+        if lost := self.rows.size - rows.size:
+            raise DataError(
+                f"The cluster is missing in {lost:,} of the rows used. Fill it in, or pass "
+                "cluster= to fit(), which drops those rows."
+            )
+        return TrainingData(rows, self.source)
+
+
+def _streamed_name(rows: StreamRows, column: Any, role: str) -> str:
+    if not isinstance(column, str):
+        raise DataError(f"With data that are read in chunks, {role} must be a column's name.")
+    rows.source.require([column])
+    return column
+
+
+def _kept(rows: FrameRows, values: Any) -> pd.Series:
+    series = pd.Series(getattr(values, "array", values), index=rows.frame.table.index)
+    return series if rows.kept is None else series.iloc[rows.kept]
+
+
+def _same_rows(now: Table, before: Table, names: list[str]) -> bool:
+    if not now.index.equals(before.index):
+        return False
+    pairs = ((now.columns[name], before.columns[name]) for name in names)
+    return all(pd.Series(np.asarray(a)).equals(pd.Series(np.asarray(b))) for a, b in pairs)

@@ -1,0 +1,199 @@
+"""A table with its variables evaluated, and the decision on which rows count."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.variables import Values, Variable, column_gaps
+from formulareg.errors import DataError, listing
+from formulareg.formula.categories import Categories
+from formulareg.formula.evaluate import either
+from formulareg.numerics.arrays import Bools, Floats, Ints
+from formulareg.sources.columns import as_numbers, kind_of
+from formulareg.sources.table import Table
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that say how each row counts."""
+
+    weights: str | None = None
+    freq: str | None = None
+    clusters: tuple[str, ...] = ()
+    drop_missing: bool = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.weights, self.freq, *self.clusters) if name is not None)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many rows were used and why the others were not. Frequencies count, except in `size`."""
+
+    size: int = 0
+    nobs: int = 0
+    dropped: int = 0
+    weightless: int = 0
+    missing: dict[str, int] = field(default_factory=dict)  # Rows, by column or term.
+    log_weights: float = 0.0  # Σ log of the precision weights.
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.size + other.size,
+            self.nobs + other.nobs,
+            self.dropped + other.dropped,
+            self.weightless + other.weightless,
+            dict(Counter(self.missing) + Counter(other.missing)),
+            self.log_weights + other.log_weights,
+        )
+
+    @property
+    def missing_text(self) -> str:
+        worst = Counter(self.missing).most_common(6)
+        more = ", ..." if len(self.missing) > len(worst) else ""
+        return ", ".join(f"{name} ({count:,})" for name, count in worst) + more
+
+    def require_rows(self) -> None:
+        if self.size:
+            return
+        if self.dropped:
+            raise DataError(
+                f"No rows are left to use. Values are missing in: {self.missing_text}. "
+                "Fill those in, or leave those columns out of the formula."
+            )
+        if self.weightless:
+            raise DataError("Every weight is zero. Give at least one row a positive weight.")
+        raise DataError("The data have no rows. Check how they were read or filtered.")
+
+
+def read_weights(table: Table, column: str, role: str) -> Floats:
+    """Weights as numbers, NaN where missing."""
+    if kind_of(table.columns[column]) == "time":
+        raise DataError(f"{role} must be numbers, and {column!r} holds times. Convert it first.")
+    weights = as_numbers(table.columns[column], column)
+    wrong, rule = (weights < 0) | (weights == np.inf), "finite and not negative"
+    if role == "freq_weights" and not wrong.any():
+        wrong = (weights > np.floor(weights)) | (weights > 2**53)
+        rule = "whole numbers (for precisions, use weights=)"
+    if wrong.any():
+        raise DataError(
+            f"{role} must be {rule}, but rows {listing(table.index[wrong])} have "
+            f"{listing(weights[wrong].tolist())}. Correct them, or use 0 to leave a row out."
+        )
+    return weights
+
+
+def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None]:
+    """A number for each row's cluster that is the same in any chunk, and where it is missing."""
+    found = Categories.of(table.columns[column])
+    labels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found.distinct]
+    keys = pd.util.hash_array(
+        np.array([repr(label) for label in [*labels, None]], dtype=object), categorize=False
+    )
+    missing = found.codes < 0
+    return keys[found.codes], missing if missing.any() else None
+
+
+class Frame:
+    """`kept` lists the usable rows, or is None if all are."""
+
+    def __init__(
+        self,
+        table: Table,
+        variables: Mapping[str, Variable],
+        values: dict[str, Values],
+        roles: Roles,
+    ) -> None:
+        self.table, self.variables, self.values, self.roles = table, variables, values, roles
+        gaps = {name: each.missing for name, each in values.items()}
+        precision = freq = None
+        if roles.weights is not None:
+            precision = read_weights(table, roles.weights, "weights")
+            gaps[roles.weights] = column_gaps(precision)[0]
+        if roles.freq is not None:
+            freq = read_weights(table, roles.freq, "freq_weights")
+            gaps[roles.freq] = column_gaps(freq)[0]
+        self.labels = []
+        for column in roles.clusters:
+            keys, gaps[column] = cluster_keys(table, column)
+            self.labels.append(keys)
+        self.freq = freq
+        self.weights = (
+            precision if freq is None else freq if precision is None else freq * precision
+        )
+        self._decide({name: mask for name, mask in gaps.items() if mask is not None}, precision)
+
+    def _decide(self, gaps: dict[str, Bools], precision: Floats | None) -> None:
+        missing = None
+        for mask in gaps.values():
+            missing = either(missing, mask)
+        weightless = None if self.weights is None else self.weights == 0
+        unused = either(missing, weightless)
+        self.kept: Ints | None = (
+            None if unused is None or not unused.any() else (~unused).nonzero()[0]
+        )
+        self._refuse_faults(unused)
+        kept = slice(None) if self.kept is None else self.kept
+        size = len(self.table) if self.kept is None else len(self.kept)
+        freq = None if self.freq is None else self.freq[kept]
+        logs = 0.0 if precision is None else np.log(precision[kept])
+        dropped = self._count(missing)
+        self.tally = Tally(
+            size=size,
+            nobs=size if freq is None else round(freq.sum()),
+            dropped=dropped,
+            weightless=0 if weightless is None else self._count(unused) - dropped,
+            missing=dict(self._culprits(gaps)),
+            log_weights=float(np.sum(logs if freq is None else logs * freq))
+            if precision is not None
+            else 0.0,
+        )
+        if dropped and not self.roles.drop_missing:
+            raise DataError(
+                f"Values are missing in: {self.tally.missing_text}, first in the rows "
+                f"{listing(self.table.index[missing][:5])}. Fill them in, or pass missing='drop'."
+            )
+
+    def _count(self, mask: Bools | None) -> int:
+        if mask is None:
+            return 0
+        if self.freq is None:
+            return int(np.count_nonzero(mask))
+        return round(np.nan_to_num(self.freq[mask], nan=1).sum())
+
+    def _culprits(self, gaps: dict[str, Bools]) -> Iterable[tuple[str, int]]:
+        """The columns behind each variable's missing rows, or else the variable itself."""
+        for name, mask in gaps.items():
+            syntax = self.variables[name].expression.syntax if name in self.values else None
+            for column in syntax.required if syntax and syntax.bare_column is None else ():
+                absent = column_gaps(self.table.columns[column])[0]
+                if absent is not None:
+                    yield column, self._count(absent)
+                    mask = mask & ~absent
+            if count := self._count(mask):
+                yield name, count
+
+    def _refuse_faults(self, unused: Bools | None) -> None:
+        for name, values in self.values.items():
+            if values.faulty is None:
+                continue
+            rows = values.faulty if unused is None else values.faulty & ~unused
+            if rows.any():
+                columns = self.variables[name].expression.columns[:3]
+                first = self.table.take(rows.nonzero()[0][:1]).columns
+                inputs = ", ".join(f"{c} = {np.asarray(first[c])[0]}" for c in columns)
+                raise DataError(
+                    f"{name} is infinite or undefined in the rows {listing(self.table.index[rows])}"
+                    f" (first with {inputs or 'no column'}). Correct or remove those rows, or "
+                    "change the term: log1p(x), for one, is defined at 0."
+                )
+
+    @property
+    def cautions(self) -> list[str]:
+        return [caution for values in self.values.values() for caution in values.cautions]

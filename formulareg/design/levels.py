@@ -1,0 +1,90 @@
+"""Which levels a factor has, in what order, and which level each value is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from patsy.util import SortAnythingKey
+
+from formulareg.errors import DataError, did_you_mean, listing
+from formulareg.formula.categories import Categories
+from formulareg.numerics.arrays import Ints
+
+MAX_LEVELS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """The values of a factor that occur in some rows. Those of several chunks add up."""
+
+    values: dict[Any, None]
+    order: list[Any] | None  # Given by the column's own categories.
+    declared: Categories  # Its settings, without any rows.
+
+    @classmethod
+    def of(cls, categories: Categories, rows: Ints | None) -> Seen:
+        codes = categories.codes if rows is None else categories.codes[rows]
+        present = np.zeros(len(categories.distinct) + 1, dtype=bool)
+        present[codes] = True
+        distinct = categories.distinct
+        values = (
+            distinct if present[:-1].all() else [distinct[i] for i in present[:-1].nonzero()[0]]
+        )
+        declared = Categories(
+            codes[:0].copy(),
+            [],
+            False,
+            categories.levels,
+            categories.reference,
+            categories.contrast,
+        )
+        return cls(dict.fromkeys(values), distinct if categories.in_order else None, declared)
+
+    def __add__(self, other: Seen) -> Seen:
+        if not self.values or not other.values:
+            return self if self.values else other
+        order = self.order if self.order == other.order else None
+        return replace(self, values=self.values | other.values, order=order)
+
+    def levels(self, name: str) -> tuple[Any, ...]:
+        if len(self.values) > MAX_LEVELS:
+            raise DataError(
+                f"{name} has {len(self.values):,} levels, and the limit is {MAX_LEVELS:,}. "
+                "Merge rare levels."
+            )
+        if self.declared.levels is not None:
+            levels = list(self.declared.levels)
+        elif self.order is not None:
+            levels = [level for level in self.order if level in self.values]
+        else:
+            levels = _sorted(self.values)
+        reference = self.declared.reference
+        if reference is not None:
+            levels.insert(0, levels.pop(position_of(reference, levels, name)))
+        return tuple(levels)
+
+
+def _sorted(values: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(values)
+    except TypeError:
+        return sorted(values, key=SortAnythingKey)
+
+
+def position_of(level: Any, levels: list[Any] | tuple[Any, ...], name: str) -> int:
+    if np.ndim(level) or level not in levels:
+        raise DataError(
+            f"{name} has no level {level!r} in the rows used."
+            + (did_you_mean(level, levels) or f" Choose one of {listing(levels)}.")
+        )
+    return levels.index(level)
+
+
+def level_numbers(categories: Categories, numbering: dict[Any, int]) -> Ints:
+    """For each code of these values, the number of its level, or -1. The last entry serves -1."""
+    return np.array(
+        [numbering.get(value, -1) for value in categories.distinct] + [-1], dtype=np.intp
+    )

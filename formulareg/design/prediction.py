@@ -1,0 +1,79 @@
+"""New rows under a schema: one prediction for each, wherever the rows live."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.design.encode import FrameRows
+from formulareg.design.frame import Roles, read_weights
+from formulareg.design.schema import Schema
+from formulareg.errors import DataError, check_choice, warn
+from formulareg.numerics.arrays import Floats
+from formulareg.numerics.blocks import Block
+from formulareg.sources.frames import aligned, own_vector
+from formulareg.sources.table import Source, Table
+
+# Given a block and its rows' precision weights, if any, returns (columns, m).
+Measure = Callable[[Block, Floats | None], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    schema: Schema  # Without responses.
+    measure: Measure
+    width: int  # The columns that the measure gives.
+    unseen: str = "raise"
+    weights: Any = None  # A column's name or a vector.
+    block_rows: int | None = None  # For a measure that gains from long blocks.
+
+    def columns_in(self, source: Source) -> list[str]:
+        """The columns to read, once it is clear that the source can be predicted."""
+        check_choice("unseen", self.unseen, ("raise", "nan"))
+        require_row_wise(self.schema)
+        columns = self.schema.columns
+        if isinstance(self.weights, str):
+            if self.weights not in source.names:
+                raise DataError(
+                    f"A prediction interval needs each new row's weight, and the new data have "
+                    f"no column {self.weights!r}. Add it, or pass weights=."
+                )
+            columns = list(dict.fromkeys([*columns, self.weights]))
+        source.require(columns)
+        return columns
+
+    def __call__(self, table: Table) -> Floats:
+        """(width, n), NaN for a row with a missing input."""
+        values = np.full((self.width, len(table)), np.nan)
+        if not len(table):
+            return values
+        rows = FrameRows(self.schema, self.schema.frame(table, NO_ROLES), self.unseen == "nan")
+        for caution in rows.frame.cautions:
+            warn(caution)
+        weights, start = self._weights(table), 0
+        for block in rows.blocks(self.block_rows):
+            span = slice(start, start := start + len(block))
+            places = span if rows.kept is None else rows.kept[span]
+            measured = self.measure(block, None if weights is None else weights[places])
+            values[:, places] = measured if block.offset is None else measured + block.offset
+        return values
+
+    def _weights(self, table: Table) -> Floats | None:
+        if self.weights is None:
+            return None
+        if isinstance(self.weights, str):
+            return read_weights(table, self.weights, "weights")
+        given = self.weights if np.ndim(self.weights) else np.full(len(table), self.weights)
+        column = aligned("weights", own_vector("weights", given), table.index)
+        return read_weights(Table({"weights": column}, table.index), "weights", "weights")
+
+
+NO_ROLES = Roles()
+
+
+def require_row_wise(schema: Schema) -> None:
+    for variable in schema.variables.values():
+        variable.require_row_wise(schema.names, "to predict new rows")

@@ -1,0 +1,42 @@
+"""Sentences on how the data and the formula were read, for warnings and the summary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from formulareg.design.encode import DesignRows
+from formulareg.errors import listing
+from formulareg.formula.parse import Formula
+from formulareg.numerics.aliasing import Span
+
+
+def cautions(rows: DesignRows, span: Span | None) -> list[str]:
+    """What also deserves a warning."""
+    design, found = rows.schema.design, sorted(rows.cautions)
+    if span is not None and span.probes is not None:
+        found.append(
+            f"Aliased, so without a coefficient: {listing(design.names[span.aliased], 8)}. "
+            "Earlier columns determine each, or it is all zero."
+        )
+    lone = {p.variable: None for piece in design.pieces for p in piece.parts if not p.width}
+    found += [
+        f"{name} adds nothing: its only level in the rows used is {design.levels[name][0]!r}."
+        for name in lone
+    ]
+    return found
+
+
+def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
+    tally, schema = rows.tally, rows.schema
+    if tally.dropped:
+        yield f"Rows were dropped for missing values in: {tally.missing_text}."
+    if tally.weightless:
+        yield f"Rows left out for a weight of zero: {tally.weightless:,}."
+    if in_days := [name for name, variable in schema.variables.items() if variable.in_days]:
+        yield (
+            f"Time in {', '.join(in_days)} is counted in days (dates from 1970-01-01), so a slope "
+            "is per day."
+        )
+    for outer, text in formula.nestings:
+        if not any(name in schema.design.levels for name in outer):
+            yield f"{text} nests its terms and does not divide. For a ratio, write I({text})."

@@ -1,0 +1,105 @@
+"""Show a transform the training values of its inputs, wherever the rows live."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from formulareg.design.frame import read_weights
+from formulareg.design.variables import depends_on_rows
+from formulareg.errors import DataError
+from formulareg.formula.evaluate import Evaluation, count_inputs, side_by_side
+from formulareg.formula.expression import reads_columns
+from formulareg.formula.sample import Measure, Sample
+from formulareg.formula.transforms import Learned
+from formulareg.numerics.arrays import Floats
+from formulareg.sources.columns import has_gaps
+from formulareg.sources.table import Source, Table
+
+Chunk = tuple[Floats, Floats | None]
+
+
+@dataclass(frozen=True)
+class Teaching:
+    freq: str | None  # The column of frequencies.
+    stream: Source | None = None  # The rows, if the table at hand is only their first chunk.
+
+    @property
+    def partial_view(self) -> str | None:
+        """Why code that sees the table at hand does not see the training rows one for one."""
+        if self.stream:
+            return "on data that are read in chunks"
+        return "with freq_weights" if self.freq else None
+
+    def __call__(
+        self,
+        evaluation: Evaluation,
+        call: ast.Call,
+        transform: Callable[..., Learned],
+        given: list[Any],
+        settings: dict[str, Any],
+    ) -> Learned:
+        expression = evaluation.expression
+        setting_nodes = [*call.args[count_inputs(call) :], *call.keywords]
+        if self.partial_view and any(map(reads_columns, setting_nodes)):
+            raise depends_on_rows(expression, self.partial_view)
+        inputs = evaluation.inputs(call)
+        here = _complete_rows(inputs, evaluation.table, self.freq)
+
+        def scan(measure: Measure, merge: Callable[[Any, Any], Any]) -> Any:
+            if self.stream:
+                state = self._scan_stream(evaluation, call, measure, merge)
+            else:
+                state = measure(*here) if len(here[0]) else None
+            if state is None:
+                raise DataError(
+                    f"{expression.name} has nothing to learn from: its input is missing or not "
+                    "finite in every row. Check that column, or remove the term."
+                )
+            return state
+
+        sample = Sample(scan, tuple(each.shape[1] for each in inputs), self.stream is None)
+        return transform(sample, *given, **settings)
+
+    def _scan_stream(
+        self, first: Evaluation, call: ast.Call, measure: Measure, merge: Callable[[Any, Any], Any]
+    ) -> Any:
+        assert self.stream is not None
+        expression, names, learned, freq = first.expression, first.names, first.learned, self.freq
+        # The expression may be parsed again in another process, where only its number holds.
+        number = expression.syntax.calls[call]
+        either_state = skipping_none(merge)
+
+        def measured(table: Table) -> Any:
+            evaluation = Evaluation(expression, table, names, dict(learned))
+            node = list(expression.syntax.calls)[number]
+            chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(node)), table, freq)
+            return measure(*chunk) if len(chunk[0]) else None
+
+        def fold(tables: Iterator[Table]) -> Any:
+            return reduce(either_state, map(measured, filter(len, tables)), None)
+
+        columns = dict.fromkeys([*expression.columns, *filter(None, [freq])])
+        return self.stream.reduce(list(columns), fold, either_state)
+
+
+def skipping_none(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The merge, extended to the None that stands for a chunk without rows."""
+    return lambda a, b: a if b is None else b if a is None else merge(a, b)
+
+
+def _complete_rows(inputs: list[Floats], table: Table, freq_column: str | None) -> Chunk:
+    x = side_by_side(inputs)
+    freq = None if freq_column is None else read_weights(table, freq_column, "freq_weights")
+    if freq is None and not has_gaps(x):
+        return x, None
+    complete = np.isfinite(x).all(axis=1)
+    if freq is None:
+        return x[complete], None
+    complete &= freq > 0
+    return x[complete], freq[complete]

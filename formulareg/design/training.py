@@ -1,0 +1,205 @@
+"""From a formula and data to the rows that a solver fits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.coding import code_terms
+from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.frame import Frame, Roles
+from formulareg.design.levels import Seen
+from formulareg.design.schema import Schema
+from formulareg.design.stream import StreamRows
+from formulareg.design.teaching import Teaching
+from formulareg.design.variables import Values, Variable, depends_on_rows, learn, probed
+from formulareg.errors import DataError
+from formulareg.formula import scope
+from formulareg.formula.categories import Categories
+from formulareg.formula.parse import Formula, parse
+from formulareg.sources.columns import Kind, kind_of
+from formulareg.sources.frames import aligned, own_vector
+from formulareg.sources.table import Source, Table
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A formula bound to its data. `table` has the columns used, unless they are streamed."""
+
+    formula: Formula
+    names: dict[str, Any]
+    roles: Roles
+    source: Source
+    table: Table | None
+
+    def subset(self, rows: np.ndarray) -> Inputs:
+        assert self.table is not None
+        return replace(self, table=self.table.take(rows))
+
+
+def gather(
+    text: str,
+    source: Source,
+    env: Mapping[str, Any],
+    roles: Roles,
+    vectors: Mapping[str, Any],
+) -> Inputs:
+    """Parse the formula and read its columns. `vectors` are the roles given as arrays."""
+    formula = parse(text, source.names, roles.columns)
+    columns = [c for c in dict.fromkeys([*formula.columns, *roles.columns]) if c not in vectors]
+    source.require(columns)
+    arrays = scope.vectors(formula.expressions.values(), env)
+    names = scope.bind(formula.expressions.values(), env, source.names)
+    table = source.whole(columns)
+    if table is None:
+        if vectors:
+            raise DataError(
+                "With data that are read in chunks, weights and clusters must be columns of the "
+                "data. Pass their names."
+            )
+        return Inputs(formula, names, roles, source, None)
+    # The caller's arrays that stand as variables become columns, which new data must then have.
+    arrays = {n: own_vector(n, a) for n, a in arrays.items() if np.shape(a) == (len(table),)}
+    if arrays:
+        formula = parse(text, (*source.names, *arrays), (*roles.columns, *arrays))
+        names = scope.bind(formula.expressions.values(), env, source.names)
+    if arrays or vectors:
+        given = {n: aligned(n, each, table.index) for n, each in {**vectors, **arrays}.items()}
+        table = Table(table.columns | given, table.index)
+    return Inputs(formula, names, roles, source, table)
+
+
+def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
+    """Learn the schema. With `every_level`, factors get a dummy for each level."""
+    if inputs.table is None:
+        return _streamed(inputs, every_level)
+    variables, values = _learn(inputs, inputs.table, Teaching(inputs.roles.freq))
+    frame = Frame(inputs.table, variables, values, inputs.roles)
+    frame.tally.require_rows()
+    kinds, seen = _kinds(inputs, inputs.table), _seen(values, frame.kept)
+    return FrameRows(_schema(inputs, kinds, variables, seen, every_level), frame)
+
+
+def _learn(
+    inputs: Inputs, table: Table, teaching: Teaching
+) -> tuple[dict[str, Variable], dict[str, Values]]:
+    formula, variables, values = inputs.formula, {}, {}
+    if not len(table):
+        raise DataError("The data have no rows. Check how they were read or filtered.")
+    for name, expression in formula.expressions.items():
+        single = name in formula.responses or name in formula.offsets
+        variables[name], values[name] = learn(
+            expression, table, inputs.names, teaching, single, teaching.partial_view
+        )
+        if single and variables[name].width != 1:
+            raise expression.origin.error(f"{name} must be one column. Join several with +.")
+    return variables, values
+
+
+def _seen(values: Mapping[str, Values], rows: np.ndarray | None) -> dict[str, Seen]:
+    factors = {name: each.data for name, each in values.items()}
+    return {n: Seen.of(data, rows) for n, data in factors.items() if isinstance(data, Categories)}
+
+
+def _kinds(inputs: Inputs, table: Table) -> dict[str, Kind]:
+    return {name: kind_of(table.columns[name]) for name in inputs.formula.columns}
+
+
+def _schema(
+    inputs: Inputs,
+    kinds: dict[str, Kind],
+    variables: dict[str, Variable],
+    seen: Mapping[str, Seen],
+    every_level: bool,
+) -> Schema:
+    formula = inputs.formula
+    shapes = {
+        name: seen[name].levels(name) if name in seen else variable.width
+        for name, variable in variables.items()
+    }
+    contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
+    design = code_terms(formula.terms, shapes, contrasts, every_level)
+    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, kinds)
+
+
+def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:
+    """Learn from passes that read only the columns that each step needs."""
+    source, names = inputs.source, inputs.names
+    head = _head(inputs)
+    teaching = Teaching(inputs.roles.freq, source)
+    variables, _ = _learn(inputs, head, teaching)
+    surveyed = {n: each for n, each in variables.items() if each.categorical or each.witness}
+
+    def survey(table: Table) -> dict[str, Seen]:
+        values = {name: each.on(table, names) for name, each in surveyed.items()}
+        for name, each in surveyed.items():
+            if each.witness and not probed(each, table, names, values[name]).row_wise:
+                raise depends_on_rows(each.expression, str(teaching.partial_view))
+        return _seen(values, None)
+
+    def fold(tables: Iterator[Table]) -> dict[str, Seen]:
+        return reduce(_merge_seen, map(survey, filter(len, tables)), {})
+
+    columns = {name: None for each in surveyed.values() for name in each.expression.columns}
+    seen = source.reduce(list(columns), fold, _merge_seen) if surveyed else {}
+    if not all(each.values for each in seen.values()):
+        empty = next(name for name, each in seen.items() if not each.values)
+        raise DataError(f"No rows are left to use: {empty} is missing in all. Leave it out.")
+    kinds = _kinds(inputs, head)
+
+    def coded(used: Mapping[str, list[Any]]) -> Schema:
+        narrowed = {n: replace(seen[n], values=dict.fromkeys(each)) for n, each in used.items()}
+        return _schema(inputs, kinds, variables, seen | narrowed, every_level)
+
+    return StreamRows(coded({}), source, inputs.roles, coded)
+
+
+def _merge_seen(a: dict[str, Seen], b: dict[str, Seen]) -> dict[str, Seen]:
+    return {name: a[name] + b[name] for name in a} if a and b else a or b
+
+
+def _head(inputs: Inputs) -> Table:
+    """Some rows in which every column that has values shows them, and so its kind."""
+    columns = list(dict.fromkeys([*inputs.formula.columns, *inputs.roles.columns]))
+    head = None
+    for table in filter(len, inputs.source.tables(columns)):
+        head = table if head is None else _filled(head, table)
+        if not any(_is_blank(column) for column in head.columns.values()):
+            break
+    return head if head is not None else Table({}, pd.RangeIndex(0))
+
+
+def _is_blank(column: Any) -> bool:
+    return bool(np.all(pd.isna(column)))
+
+
+def _filled(head: Table, later: Table) -> Table:
+    """The head, with values from a later chunk in its blank columns."""
+    columns = dict(head.columns)
+    for name, column in later.columns.items():
+        if _is_blank(columns[name]) and not _is_blank(column):
+            present = pd.Series(column).dropna()
+            columns[name] = present.iloc[np.arange(len(head)) % len(present)].set_axis(head.index)
+    return Table(columns, head.index)
+
+
+def without_empty_levels(rows: DesignRows) -> DesignRows | None:
+    """Streamed rows coded anew, if a level turned out to occur only in rows that were dropped.
+
+    Finding the levels reads the factors alone, so the first full pass is the first to know.
+    """
+    if not isinstance(rows, StreamRows) or rows.recode is None:
+        return None
+    design, counts = rows.schema.design, rows.census.level_counts
+    used = {name: list(compress(design.levels[name], count)) for name, count in counts.items()}
+    schema = rows.recode(used) if any(count.min() == 0 for count in counts.values()) else None
+    rows.recode = None
+    if schema is None or schema.design.levels == design.levels:
+        return None
+    return StreamRows(schema, rows.source, rows.roles)

@@ -1,0 +1,317 @@
+"""Model and fit(): check the arguments, and connect the stages."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg import progress as bars
+from formulareg.design import remarks
+from formulareg.design.encode import DesignRows
+from formulareg.design.fitted import TrainingData
+from formulareg.design.frame import Roles
+from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
+from formulareg.errors import DataError, FormulaError, check_choice, check_whole, did_you_mean, warn
+from formulareg.formula import scope
+from formulareg.inference.robust import COV_TYPES
+from formulareg.methods import METHODS
+from formulareg.numerics.rows import Rows
+from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.results.record import Record
+from formulareg.results.several import several
+from formulareg.sources import open_source
+from formulareg.sources.frames import own_vector
+
+MAX_MATRIX_CELLS = 1_000_000_000  # 8 GB.
+SETTINGS = ("weights", "freq_weights", "cov_type", "cluster", "lags", "missing", "env", "progress")
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Model:
+    """A recipe: everything that `fit` takes but the data. It never changes."""
+
+    formula: str
+    method: str
+    weights: Any
+    freq_weights: Any
+    cov_type: str | None
+    cluster: Any
+    lags: int | None
+    missing: str
+    env: Mapping[str, Any]  # The caller's names that the formula mentions.
+    progress: bool | None
+    options: Any  # The method's own settings, as a frozen dataclass.
+
+    def __init__(
+        self,
+        formula: str,
+        method: str = "ols",
+        *,
+        weights: Any = None,
+        freq_weights: Any = None,
+        cov_type: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        missing: str = "drop",
+        env: Mapping[str, Any] | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(formula, str):
+            raise FormulaError(
+                f"The formula must be text, as in fit('y ~ x', df), not {type(formula).__name__}."
+            )
+        check_choice("method", method, METHODS)
+        check_choice("missing", missing, ("drop", "raise"))
+        if env is not None and not isinstance(env, Mapping):
+            raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
+        cluster = _own_clusters(cluster)
+        self.__dict__.update(
+            formula=formula,
+            method=method,
+            weights=_own("weights", weights),
+            freq_weights=_own("freq_weights", freq_weights),
+            cov_type=cov_type or ("cluster" if cluster is not None else None),
+            cluster=cluster,
+            lags=lags,
+            missing=missing,
+            env=scope.capture(formula, env),
+            progress=progress,
+            options=_options(method, options),
+        )
+        self._check()
+
+    def _check(self) -> None:
+        if self.method == "wls" and self.weights is None and self.freq_weights is None:
+            raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
+        if self.cov_type is not None:
+            check_choice("cov_type", self.cov_type, COV_TYPES)
+            if METHODS[self.method].result is not LeastSquaresResult:
+                raise DataError(
+                    f"cov_type and cluster belong to least squares, not to method={self.method!r}. "
+                    "For a linear method, use result.bootstrap(cluster=...)."
+                )
+        if (self.cov_type == "cluster") != (self.cluster is not None):
+            raise DataError(
+                "cov_type='cluster' and cluster= go together. Pass cluster= alone, or leave it out."
+            )
+        if self.lags is not None:
+            check_whole("lags", self.lags, 0)
+            if self.cov_type != "HAC":
+                raise DataError("lags= belongs to cov_type='HAC'. Add that, or leave lags out.")
+
+    @property
+    def clusters(self) -> tuple[Any, ...]:
+        """Each way of clustering."""
+        return (
+            ()
+            if self.cluster is None
+            else self.cluster
+            if isinstance(self.cluster, tuple)
+            else (self.cluster,)
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that make this model."""
+        settings = {name: getattr(self, name) for name in ("formula", "method", *SETTINGS)}
+        return settings | {name: getattr(self.options, name) for name in _option_names(self.method)}
+
+    def replace(self, **changes: Any) -> Model:
+        """A model with these arguments changed. A new method starts from its own defaults."""
+        arguments = self.arguments()
+        if changes.get("method", self.method) != self.method:
+            arguments = {n: v for n, v in arguments.items() if n not in _option_names(self.method)}
+        if (
+            "formula" in changes
+            and "env" not in changes
+            and not isinstance(self.env, scope.Restricted)
+        ):
+            arguments["env"] = scope.capture(changes["formula"], None) | dict(self.env)
+        return Model(**arguments | changes)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Model) or self.method != other.method:
+            return False
+        ours, theirs = self.arguments(), other.arguments()
+        return all(_same(ours[name], theirs[name]) for name in ours if name != "env")
+
+    def __hash__(self) -> int:
+        return hash((self.formula, self.method))
+
+    def __repr__(self) -> str:
+        defaults = {"method": "ols", "missing": "drop"} | vars(METHODS[self.method].options())
+        shown = [repr(self.formula)]
+        for name, value in self.arguments().items():
+            if name not in ("formula", "env") and not _same(value, defaults.get(name)):
+                shown.append(f"{name}={'<values>' if hasattr(value, 'dtype') else repr(value)}")
+        return f"Model({', '.join(shown)})"
+
+    def fit(self, data: Any) -> Any:
+        """Fit the recipe to data. See `formulareg.fit`."""
+        with bars.showing(self.progress):
+            return self.fit_inputs(self.inputs(data))
+
+    def inputs(self, data: Any) -> Inputs:
+        """The parsed formula, with the columns that it and the weights need."""
+        vectors: dict[str, Any] = {}
+
+        def column(role: str, given: Any) -> Any:
+            if given is not None and not isinstance(given, str):
+                vectors[role] = given
+                return role
+            return given
+
+        roles = Roles(
+            column("weights=", self.weights),
+            column("freq_weights=", self.freq_weights),
+            tuple(column("cluster=" + "'" * way, each) for way, each in enumerate(self.clusters)),
+            self.missing == "drop",
+        )
+        return gather(self.formula, open_source(data), self.env, roles, vectors)
+
+    def solve(self, rows: Rows) -> list[Any]:
+        """A solution for each output of rows that are already encoded."""
+        return METHODS[self.method].solve(rows, self.options)
+
+    def fit_inputs(self, inputs: Inputs) -> Any:
+        method = METHODS[self.method]
+        if inputs.table is None and method.needs_memory:
+            raise DataError(
+                f"method={self.method!r} cannot work on data that are read in chunks, because "
+                f"{method.needs_memory}. Load the columns, or a sample of the rows, as a table."
+            )
+        rows = training_rows(inputs, method.every_level)
+        if not rows.layout.width:
+            raise FormulaError(f"{self.formula!r} has no terms to fit. Add one, or the intercept.")
+        solutions = self.solve(rows)
+        if (narrower := without_empty_levels(rows)) is not None:
+            rows, solutions = narrower, self.solve(narrower)
+        cautions = remarks.cautions(rows, getattr(solutions[0], "span", None))
+        for caution in cautions:
+            warn(caution)
+        notes = (*remarks.notes(inputs.formula, rows), *cautions)
+        model, data = self._holding(inputs), TrainingData(rows, inputs.source)
+        records = (
+            Record(model, rows.schema, output, solution, rows.tally, notes, data)
+            for output, solution in enumerate(solutions)
+        )
+        return several([method.result._fitted(record) for record in records])
+
+    def _holding(self, inputs: Inputs) -> Model:
+        """This model with only the names that the fit used, fixed at their values."""
+        if not self.env:
+            return self
+        vectors = {
+            n: v
+            for n, v in self.env.items()
+            if n in inputs.formula.columns and n not in inputs.source.names
+        }
+        model = copy.copy(self)
+        model.__dict__["env"] = type(self.env)(inputs.names | vectors)  # type: ignore[call-arg]
+        return model
+
+
+def _own_clusters(cluster: Any) -> Any:
+    """A list of one or two names or vectors becomes a tuple. A longer list is a vector itself."""
+    if isinstance(cluster, list | tuple) and 0 < len(cluster) <= 2:
+        return tuple(_own("cluster", each) for each in cluster)
+    return _own("cluster", cluster)
+
+
+def _own(role: str, given: Any) -> Any:
+    return given if given is None or isinstance(given, str) else own_vector(role, given)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if hasattr(a, "__len__") and not isinstance(a, str | tuple):
+        return type(a) is type(b) and pd.Series(a).equals(pd.Series(b))
+    return np.ndim(b) == 0 and bool(a == b)
+
+
+@cache
+def _option_names(method: str) -> tuple[str, ...]:
+    return tuple(option.name for option in fields(METHODS[method].options))
+
+
+def _options(method: str, given: dict[str, Any]) -> Any:
+    for name in given:
+        if name not in _option_names(method):
+            owners = " or ".join(repr(other) for other in METHODS if name in _option_names(other))
+            nearest = did_you_mean(name, (*SETTINGS, "method", *_option_names(method)))
+            advice = f" It belongs to method={owners}." if owners else nearest
+            raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")
+    return METHODS[method].options(**given)
+
+
+def fit(
+    formula: str,
+    data: Any,
+    method: str = "ols",
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cov_type: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    missing: str = "drop",
+    env: Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Fit a regression, as in fit("sales ~ TV * radio + C(diet)", df).
+
+    data: a pandas, Polars or Arrow table, a dict of columns, the path or glob of CSV or Parquet
+        files, a Dask DataFrame, or a function that returns a fresh iterator of tables.
+    method: "ols", "wls", "lad", "quantile", "knn", "gd", "ridge", "lasso" or "elastic_net".
+        `options` are the method's own, such as q, k or penalty.
+    weights, freq_weights: precision weights, and how many times each row appears. Each is a
+        column's name, an array (matched by position) or a Series (matched by index).
+    cov_type: "HC0" to "HC3", or "HAC" with `lags`. `cluster`, one column or two, clusters them.
+    missing: "drop" or "raise".
+    env: further names for the formula. By default, the caller's.
+    progress: whether to show progress bars. By default, for long work on a terminal.
+    """
+    return Model(
+        formula,
+        method,
+        weights=weights,
+        freq_weights=freq_weights,
+        cov_type=cov_type,
+        cluster=cluster,
+        lags=lags,
+        missing=missing,
+        env=env,
+        progress=progress,
+        **options,
+    ).fit(data)
+
+
+def design_matrices(
+    formula: str, data: Any, *, missing: str = "drop", env: Mapping[str, Any] | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The responses and the design as DataFrames, with patsy's names and values."""
+    rows: DesignRows = training_rows(Model(formula, missing=missing, env=env).inputs(data))
+    rows = without_empty_levels(rows) or rows
+    schema, start = rows.schema, 0
+    if rows.size * schema.layout.width > MAX_MATRIX_CELLS:
+        raise DataError(
+            f"The design has {rows.size:,} rows and {schema.layout.width:,} columns, past the "
+            f"limit of {MAX_MATRIX_CELLS:,} cells. fit() never builds it; to see it, pass fewer rows."
+        )
+    y, x = (np.empty((width, rows.size)) for width in (schema.layout.outputs, schema.layout.width))
+    for block in rows.blocks():
+        span = slice(start, start := start + len(block))
+        x[:, span] = block.to_dense().T
+        y[:, span] = block.y if block.offset is None else block.y + block.offset
+    return (
+        pd.DataFrame(y.T, rows.index, list(schema.responses), copy=False),
+        pd.DataFrame(x.T, rows.index, schema.design.names.view(), copy=False),
+    )

@@ -1,0 +1,101 @@
+"""Operators on columns, which never overflow, concatenate or compare unlike things silently."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.sources.columns import as_numbers, kind_of
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_CLOSED_ON_INTEGERS = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos)
+_DIVISIONS = (operator.floordiv, operator.mod)
+_LARGEST_SAFE_INTEGER = 2.0**62
+
+
+def kind(value: Any) -> str:
+    """The kind of a column, or of a constant beside one."""
+    if hasattr(value, "dtype") and np.ndim(value):
+        return kind_of(value)
+    return "text" if isinstance(value, str) else kind_of(np.array([value]))
+
+
+def numbers(value: Any) -> Any:
+    """A column or constant in float64."""
+    if isinstance(value, pd.DataFrame):
+        return value.to_numpy(dtype=float, na_value=np.nan)
+    if isinstance(value, pd.Series | np.ndarray):
+        return as_numbers(value, str(getattr(value, "name", None) or "A value in the term"))
+    if isinstance(value, str) or value is None:
+        raise ValueError(f"{value!r} is not a number")
+    return np.asarray(value, dtype=float)[()]
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int) or getattr(getattr(value, "dtype", None), "kind", "") in (
+        "i",
+        "u",
+    )
+
+
+def calculate(function: Callable[..., Any], *operands: Any) -> Any:
+    """Apply an operator: in float64, unless its operands are times, text or exact integers."""
+    if all(isinstance(operand, list | tuple) for operand in operands) and function is operator.add:
+        return function(*operands)
+    kinds = {kind(operand) for operand in operands if not isinstance(operand, list | tuple)}
+    if "time" in kinds or (kinds == {"text"} and function is operator.add):
+        return function(*operands)
+    result = function(*map(numbers, operands))
+    if all(map(_is_integer, operands)) and function in _CLOSED_ON_INTEGERS + _DIVISIONS:
+        fits = function in _DIVISIONS or not (np.abs(result) > _LARGEST_SAFE_INTEGER).any()
+        if fits and not np.isinf(result).any():
+            return function(*(_widened(operand) for operand in operands))
+    return result
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, int) or value.dtype.itemsize == 8:
+        return value
+    return value.astype(np.int64 if isinstance(value.dtype, np.dtype) else "Int64")
+
+
+def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    """A comparison for each row, False where a side is missing."""
+    if isinstance(op, ast.In | ast.NotIn):
+        found = pd.Series(left).isin([right] if np.isscalar(right) else right).to_numpy(bool)
+        return found ^ isinstance(op, ast.NotIn)
+    if {kind(left), kind(right)} == {"text", "number"}:
+        left, right = numbers(left), numbers(right)  # This names the text.
+    return truth(OPERATORS[type(op)](left, right))
+
+
+def truth(value: Any) -> Any:
+    """Truth values as a boolean array, False where missing."""
+    if isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_:
+        return np.asarray(value)
+    flags = numbers(value)
+    if not np.isin(flags[~np.isnan(flags)], (0, 1)).all():
+        raise ValueError("&, | and ! need True or False values. Compare first, as in x > 0")
+    return flags == 1

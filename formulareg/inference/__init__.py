@@ -1,0 +1,1 @@
+"""Covariances, tests, intervals and diagnostics: functions of a solution and its rows."""

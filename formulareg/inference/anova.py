@@ -1,0 +1,100 @@
+"""Analysis of variance: what each term adds, given certain others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from formulareg.design.coding import code_terms
+from formulareg.design.columns import Design, term_name
+from formulareg.errors import DataError, check_choice, warn
+from formulareg.formula.parse import Term
+from formulareg.inference.hypotheses import MAX_JOINT, selector
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics.rows import Rows
+from formulareg.numerics.tails import f_tail
+from formulareg.solvers import least_squares
+from formulareg.solvers.least_squares import LeastSquaresSolution
+
+RobustErrors = Callable[[Rows, LeastSquaresSolution], Uncertainty]
+
+
+def anova(
+    kind: int,
+    design: Design,
+    solution: LeastSquaresSolution,
+    uncertainty: Uncertainty,
+    nobs: int,
+    rows_under: Callable[[Design], Rows],
+    robust: RobustErrors | None,
+) -> pd.DataFrame:
+    """A term's share is what dropping it costs beyond dropping the terms that it ignores.
+
+    Type 1 ignores the later terms, type 2 those that contain it, and type 3 none.
+    """
+    check_choice("type", kind, (1, 2, 3))
+    if kind == 3 and (summed := _sum_coded(design)) is not design:
+        design, rows = summed, rows_under(summed)
+        (solution,) = least_squares.solve(rows)
+        uncertainty = robust(rows, solution) if robust else uncertainty
+    if kind == 3 and any(
+        len(t) > 1 and solution.span.aliased[c].any() for t, c in design.spans.items()
+    ):
+        raise DataError(
+            "Type 3 sums of squares are not defined where an interaction has an empty cell or an "
+            "aliased column. Use type=2."
+        )
+
+    @cache
+    def cost(dropped: frozenset[Term]) -> np.ndarray:
+        """What dropping these terms adds: degrees of freedom, SSR and the robust Wald statistic."""
+        gone = np.zeros(len(solution.coef), dtype=bool)
+        for term in dropped:
+            gone[design.spans[term]] = True
+        columns = (gone & ~solution.span.aliased).nonzero()[0]
+        if not len(columns):
+            return np.zeros(3)
+        # An aliased column that stays may take over from one that goes.
+        if len(columns) > MAX_JOINT or solution.span.aliased[~gone].any():
+            (smaller,) = least_squares.solve(rows_under(design.only(set(design.terms) - dropped)))
+            lost = solution.span.rank - smaller.span.rank
+            if lost != len(columns) or lost > MAX_JOINT or not robust:
+                return np.array([lost, smaller.ssr - solution.ssr, np.nan])
+        contrasts, values = selector(columns, len(gone)), solution.coef[columns]
+        wald = uncertainty.covariance.wald(contrasts, values) if robust else np.nan
+        return np.array([len(columns), solution.inverse.wald(contrasts, values), wald])
+
+    terms = sorted(filter(None, design.terms), key=len)  # As in R, interactions come last.
+    shares = np.zeros((len(terms), 3))
+    for place, term in enumerate(terms):
+        containing = [other for other in terms if set(term) < set(other)] if kind == 2 else []
+        ignored = frozenset(terms[place + 1 :] if kind == 1 else containing)
+        shares[place] = cost(ignored | {term}) - cost(ignored)
+    df, df_resid = shares[:, 0], nobs - solution.span.rank
+    sum_sq = np.where(df > 0, np.maximum(shares[:, 1], 0), 0.0)
+    scale = np.nan if solution.perfect or not df_resid else solution.ssr / df_resid
+    wald = shares[:, 2] if robust and uncertainty.testable else sum_sq / scale
+    statistic = wald / np.where(df > 0, df, np.nan)
+    if robust and uncertainty.testable and np.isnan(statistic[df > 0]).any():
+        warn(f"Some terms have too many columns to test with {uncertainty.label}: their F is NaN.")
+    columns = {
+        "df": [*df, df_resid],
+        "sum_sq": [*sum_sq, solution.ssr],
+        "F": [*statistic, np.nan],
+        "PR(>F)": [*f_tail(statistic, df, uncertainty.df), np.nan],
+    }
+    return pd.DataFrame(columns, index=[*map(term_name, terms), "Residual"], dtype=float)
+
+
+def _sum_coded(design: Design) -> Design:
+    """The design with sum-to-zero contrasts for the factors in interactions, where it matters."""
+    crossed = {name for term in design.terms if len(term) > 1 for name in term}
+    contrasts = dict.fromkeys(crossed & set(design.levels), patsy.Sum)
+    if not contrasts:
+        return design
+    widths = {part.variable: part.width for piece in design.pieces for part in piece.parts}
+    return code_terms(design.terms, widths | design.levels, contrasts, every_level=False)

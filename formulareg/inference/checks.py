@@ -1,0 +1,196 @@
+"""Tests of the assumptions behind least squares, each put in a plain sentence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from formulareg.inference.leverage import influence, precisions
+from formulareg.numerics.arrays import Floats
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.rows import Rows
+from formulareg.numerics.tails import chi2_tail, f_tail, t_two_sided
+from formulareg.solvers import least_squares
+from formulareg.solvers.least_squares import LeastSquaresSolution
+
+LEVEL = 0.05
+HIGH_VIF = 10.0
+NOTHING_NEW = 1e-10  # A power of the fitted values that keeps less of its square is in the span.
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    test: str
+    statistic: float
+    pvalue: float
+    flagged: bool
+    message: str
+
+
+def _finding(
+    check: str, test: str, statistic: float, pvalue: float, fine: str, bad: str
+) -> Finding:
+    message = "This fit cannot be tested for it." if np.isnan(pvalue) else fine
+    flagged = bool(pvalue < LEVEL)
+    return Finding(
+        check, test, float(statistic), float(pvalue), flagged, bad if flagged else message
+    )
+
+
+def findings(
+    rows: Rows, solution: LeastSquaresSolution, index: pd.Index, inflation: pd.DataFrame
+) -> list[Finding]:
+    def measures(block: Block) -> Floats:
+        pearson = solution.residuals(block) * np.sqrt(precisions(block))
+        freq = np.ones(len(block)) if block.freq is None else block.freq
+        return np.array([pearson, freq, solution.fitted(block)])
+
+    pearson, freq, fitted = rows.gather(measures)
+    if solution.perfect:
+        pearson = pearson * np.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return [
+            _curvature(rows, solution, fitted),
+            _unequal_variance(rows, solution),
+            _non_normality(pearson, freq),
+            _autocorrelation(pearson, freq),
+            _outliers(rows, solution, index),
+            _collinearity(inflation),
+        ]
+
+
+def _residual_products(rows: Rows) -> tuple[list[LeastSquaresSolution], Floats]:
+    """Fit t outputs. Gives the (2t, 2t) weighted products of their residuals and themselves."""
+    fits = least_squares.solve(rows)
+
+    def products(block: Block) -> Floats:
+        both = np.concatenate([block.y - [fit.fitted(block) for fit in fits], block.y])
+        return (both if block.weights is None else both * block.weights) @ both.T
+
+    return fits, rows.total(products)
+
+
+def _with_powers(
+    solution: LeastSquaresSolution, centre: float, scale: float, block: Block
+) -> Block:
+    fitted = (solution.fitted(block) - centre) / scale
+    return block.with_outputs(np.array([fitted**2, fitted**3, solution.residuals(block)]))
+
+
+def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Finding:
+    """Ramsey's RESET: do the square and cube of the fitted values explain the residuals?"""
+    centre = fitted.mean() if least_squares.constant_coefficients(rows) is not None else 0.0
+    change = partial(_with_powers, solution, centre, np.abs(fitted - centre).max() or 1.0)
+    powers = rows.map(change, replace(rows.layout, outputs=3))
+    sums = _residual_products(powers)[1]
+    scale = np.maximum(sums.diagonal()[3:5], np.finfo(float).tiny) ** -0.5
+    values, vectors = np.linalg.eigh(sums[:2, :2] * scale * scale[:, None])
+    new = values > NOTHING_NEW
+    explained = np.sum(((sums[2, :2] * scale) @ vectors[:, new]) ** 2 / values[new])
+    df = rows.nobs - solution.span.rank - new.sum()
+    testable = new.any() and df > 0 and not solution.perfect
+    statistic = (
+        explained / new.sum() / (max(sums[2, 2] - explained, 0) / df) if testable else np.nan
+    )
+    return _finding(
+        "curvature",
+        "RESET F",
+        statistic,
+        f_tail(statistic, new.sum(), df),
+        "No sign of a curve that the terms miss.",
+        "The residuals bend with the fitted values. Try a transform, a spline or an interaction.",
+    )
+
+
+def _squared_residuals(solution: LeastSquaresSolution, block: Block) -> Block:
+    squares = solution.residuals(block) ** 2 * precisions(block)
+    y = np.array([squares, np.ones(len(block))])
+    return replace(block.with_outputs(y), weights=block.freq)
+
+
+def _unequal_variance(rows: Rows, solution: LeastSquaresSolution) -> Finding:
+    """Koenker's form of Breusch and Pagan's test: n R² of the squared residuals on the design."""
+    squares = rows.map(partial(_squared_residuals, solution), replace(rows.layout, outputs=2))
+    fits, sums = _residual_products(squares)
+    # The test needs a constant, which is partialled out here if the design has none.
+    unexplained = sums[0, 0] - (0 if fits[1].perfect else sums[0, 1] ** 2 / sums[1, 1])
+    df, total = solution.span.rank - fits[1].perfect, sums[2, 2] - sums[2, 3] ** 2 / sums[3, 3]
+    testable = df and total > NOTHING_NEW * sums[2, 2] and not solution.perfect
+    statistic = max(rows.nobs * (1 - unexplained / total), 0) if testable else np.nan
+    return _finding(
+        "unequal variance",
+        "Breusch-Pagan",
+        statistic,
+        chi2_tail(statistic, df),
+        "No sign that the spread of the errors changes.",
+        "The spread of the errors changes with the predictors. Use cov_type='HC3', or weights.",
+    )
+
+
+def _non_normality(pearson: Floats, freq: Floats) -> Finding:
+    count = freq.sum()
+    centred = pearson - freq @ pearson / count
+    squares = centred**2
+    variance = freq @ squares / count
+    skew = freq @ (squares * centred) / count / variance**1.5
+    kurtosis = freq @ squares**2 / count / variance**2
+    statistic = count / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
+    return _finding(
+        "non-normal errors",
+        "Jarque-Bera",
+        statistic,
+        chi2_tail(statistic, 2),
+        "No sign that the errors are far from normal.",
+        f"The errors are not normal (skewness {skew:.2f}, kurtosis {kurtosis:.2f}, against 0 and "
+        "3). Prediction intervals may be off, and in small samples p-values too.",
+    )
+
+
+def _autocorrelation(pearson: Floats, freq: Floats) -> Finding:
+    count = freq.sum()
+    centred = pearson - freq @ pearson / count
+    neighbours = centred[1:] @ centred[:-1] + (freq - 1) @ centred**2
+    correlation = neighbours / (freq @ centred**2)
+    statistic = count * (count + 2) * correlation**2 / (count - 1)
+    return _finding(
+        "autocorrelation",
+        "Ljung-Box, lag 1",
+        statistic,
+        chi2_tail(statistic, 1),
+        "No sign that successive rows have related errors.",
+        f"Successive rows have related errors (correlation {correlation:.2f}). If they are in "
+        "time order use cov_type='HAC'; if they come in groups, use cluster=.",
+    )
+
+
+def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Finding:
+    student = influence(rows, solution)["student_resid"]
+    worst = int(np.where(np.isnan(student), -1, np.abs(student)).argmax())
+    tested = rows.nobs - np.isnan(student).sum()
+    pvalue = tested * t_two_sided(student[worst], rows.nobs - solution.span.rank - 1)
+    return _finding(
+        "outliers",
+        "largest studentised residual, Bonferroni",
+        student[worst],
+        np.minimum(pvalue, 1),
+        "No row lies further from the fit than chance allows.",
+        f"Row {index[worst : worst + 1].tolist()[0]!r} lies further from the fit than chance "
+        "allows. Look at it in influence(), and compare method='lad'.",
+    )
+
+
+def _collinearity(inflation: pd.DataFrame) -> Finding:
+    factors = (inflation["se_factor"] ** 2).dropna()
+    largest = float(factors.max()) if len(factors) else np.nan
+    flagged = largest > HIGH_VIF
+    message = "No term is close to a combination of the others."
+    if flagged:
+        message = (
+            f"{factors.idxmax()} is close to a combination of the other terms, so its own effect "
+            "is poorly determined. Predictions do not suffer. See vif()."
+        )
+    return Finding("collinearity", "largest VIF per column", largest, np.nan, flagged, message)

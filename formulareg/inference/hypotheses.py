@@ -1,0 +1,148 @@
+"""Wald tests of linear hypotheses about the coefficients."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from formulareg.errors import DataError, FormulaError, did_you_mean, listing
+from formulareg.inference.uncertainty import Uncertainty, standard_errors
+from formulareg.numerics.arrays import Floats, Ints, Matrix, sparse
+from formulareg.numerics.tails import f_tail
+from formulareg.solvers.linear import LinearSolution
+
+MAX_JOINT = 3000  # Coefficients in one Wald test, whose work grows with their cube.
+MAX_HYPOTHESIS_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class WaldTest:
+    """`statistic` is F on `df`, a pair. `estimate` is each left side less its right."""
+
+    hypothesis: str
+    statistic: float
+    df: tuple[int, int]
+    pvalue: float
+    estimate: Floats
+    std_error: Floats
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.hypothesis}: F({self.df[0]}, {self.df[1]}) = {self.statistic:.4g}, "
+            f"p = {self.pvalue:.4g}"
+        )
+
+
+def selector(columns: Ints, width: int) -> Matrix:
+    """(c, p): the contrasts that pick these coefficients."""
+    if width > 500:
+        return sparse().eye_array(width, format="csr")[columns]
+    return np.eye(width)[columns]
+
+
+def wald_f(uncertainty: Uncertainty, contrasts: Matrix, differences: Floats) -> float:
+    """NaN where the covariance cannot support the test, as with too few clusters."""
+    if not uncertainty.testable or not 0 < len(differences) <= MAX_JOINT:
+        return np.nan
+    return uncertainty.covariance.wald(contrasts, differences) / len(differences)
+
+
+def overall_f(solution: LinearSolution, uncertainty: Uncertainty, constant: Floats | None) -> float:
+    """The test that the fit is a constant, given the coefficients that make a column of ones."""
+    columns, width = (~solution.span.aliased).nonzero()[0], len(solution.coef)
+    if len(columns) > MAX_JOINT:
+        return np.nan
+    if constant is None:
+        contrasts = selector(columns, width)
+    else:
+        pivot = np.abs(constant).argmax()
+        others = columns[columns != pivot]
+        contrasts = (
+            np.eye(width)[others] if width <= MAX_JOINT else selector(others, width).toarray()
+        )
+        contrasts[:, pivot] = -constant[others] / constant[pivot]
+    return wald_f(uncertainty, contrasts, contrasts @ solution.coef)
+
+
+def test(
+    hypotheses: str | Sequence[str],
+    names: pd.Index,
+    solution: LinearSolution,
+    uncertainty: Uncertainty,
+) -> WaldTest:
+    text = hypotheses if isinstance(hypotheses, str) else ", ".join(hypotheses)
+    columns, weights, targets = _read(text, names)
+    if (aliased := solution.span.aliased[columns]).any():
+        raise DataError(
+            f"{listing(names[columns[aliased]])} is aliased, so it has no coefficient to test. "
+            "Remove the terms that it depends on."
+        )
+    weights, targets = _independent(text, weights, targets)
+    contrasts = weights @ selector(columns, len(names))
+    estimate = contrasts @ solution.coef - targets
+    errors = standard_errors(uncertainty.covariance.of_contrasts(contrasts).diagonal())
+    statistic, df = wald_f(uncertainty, contrasts, estimate), (len(targets), uncertainty.df)
+    if np.isnan(statistic) and uncertainty.testable and np.isfinite(errors).all():
+        raise DataError(
+            f"The covariance of these {df[0]} hypotheses is singular, as when there are no more "
+            "clusters than hypotheses. Test fewer at once."
+        )
+    return WaldTest(text, statistic, df, float(f_tail(statistic, *df)), estimate, errors)
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\s`]", "", text).replace("^", "**").replace('"', "'")
+
+
+def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
+    """The coefficients that the text names, (c, k) weights on them, and (c,) targets."""
+    if len(text) > MAX_HYPOTHESIS_CHARACTERS:
+        raise FormulaError(f"Hypotheses may have at most {MAX_HYPOTHESIS_CHARACTERS:,} characters.")
+    squeezed, places = _squeezed(text).replace("==", "="), {}
+    for place, name in enumerate(names):
+        spelled = _squeezed(name).replace("==", "=")
+        if spelled in squeezed and (spelled not in places or name in text):
+            places[spelled] = place
+    columns: list[int] = []
+
+    def stand_in(found: re.Match[str]) -> str:
+        columns.extend({places[found[0]]} - set(columns))
+        return f" \0{columns.index(places[found[0]])}\0 "
+
+    longest_first = "|".join(map(re.escape, sorted(places, key=len, reverse=True))) or "(?!)"
+    coded = re.sub(rf"(?<![\w.])(?:{longest_first})(?![\w.\[(:])", stand_in, squeezed)
+    if stranger := re.search(r"(?<![\w.])[^\W\d][^-+=,*/\0]*", coded):
+        raise FormulaError(
+            f"There is no coefficient named {stranger[0]!r}."
+            + (did_you_mean(stranger[0], names) or f" The coefficients are {listing(names, 8)}.")
+        )
+    try:
+        stand_ins = [f"\0{number}\0" for number in range(len(columns))]
+        constraint = patsy.DesignInfo(stand_ins or ["\0"]).linear_constraint(coded)
+    except (patsy.PatsyError, ValueError, RecursionError) as error:
+        raise FormulaError(
+            f"Cannot read {text!r} as linear hypotheses. Write them as in 'a = b' or "
+            "'a + 2*b = 1, c = 0'."
+        ) from error
+    if not np.isfinite(constraint.coefs).all():
+        raise FormulaError(f"{text!r} divides by zero. Correct it.")
+    return np.array(columns), constraint.coefs, constraint.constants[:, 0]
+
+
+def _independent(text: str, weights: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """The hypotheses less those that follow from the ones before."""
+    kept: list[int] = []
+    unit = weights / np.linalg.norm(weights, axis=1, keepdims=True)
+    for row in range(len(weights)):
+        if np.linalg.matrix_rank(unit[[*kept, row]]) > len(kept):
+            kept.append(row)
+    if len(kept) < len(weights):
+        met = weights @ np.linalg.lstsq(weights[kept], targets[kept])[0]
+        if not np.allclose(met, targets, rtol=1e-9, atol=1e-12 * np.abs(targets).max()):
+            raise FormulaError(f"The hypotheses in {text!r} contradict each other. Remove one.")
+    return weights[kept], targets[kept]

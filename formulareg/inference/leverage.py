@@ -1,0 +1,65 @@
+"""How much each row pulls a least-squares fit towards itself."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.rows import Rows
+from formulareg.solvers.least_squares import LeastSquaresSolution
+
+ALONE = 1e-9  # A leverage this near 1 belongs to a row that has a coefficient to itself.
+
+
+def precisions(block: Block) -> Floats | float:
+    """The weight of one copy of each row."""
+    if block.weights is None:
+        return 1.0
+    return block.weights if block.freq is None else block.weights / block.freq
+
+
+def leverages(solution: LeastSquaresSolution, block: Block) -> Floats:
+    return solution.inverse.of_rows(block) * precisions(block)
+
+
+def slack(leverage: Floats) -> Floats:
+    """1 - leverage, or NaN where the other rows cannot predict the row."""
+    return np.where(leverage < 1 - ALONE, 1 - leverage, np.nan)
+
+
+def loo_residuals(solution: LeastSquaresSolution, block: Block) -> Floats:
+    """Each row's error when predicted by the fit without one copy of it."""
+    return solution.residuals(block) / slack(leverages(solution, block))
+
+
+def loo_mse(rows: Rows, solution: LeastSquaresSolution) -> float:
+    def sums(block: Block) -> Floats:
+        weights = np.ones(len(block)) if block.weights is None else block.weights
+        return np.array([weights @ loo_residuals(solution, block) ** 2, weights.sum()])
+
+    squared, weight = rows.total(sums)
+    return float(squared / weight)
+
+
+def influence(rows: Rows, solution: LeastSquaresSolution) -> dict[str, Floats]:
+    """The deletion diagnostics of Belsley, Kuh and Welsch, for one copy of each row."""
+
+    def measures(block: Block) -> Floats:
+        pearson = solution.residuals(block) * np.sqrt(precisions(block))
+        return np.array([leverages(solution, block), pearson])
+
+    leverage, pearson = rows.gather(measures)
+    rank = solution.span.rank
+    df, free = rows.nobs - rank, slack(leverage)
+    scale = np.nan if solution.perfect or not df else solution.ssr / df
+    standard = pearson / np.sqrt(scale * free)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        student = standard * np.sqrt((df - 1 or np.nan) / np.maximum(df - standard**2, 0))
+        return {
+            "leverage": np.clip(leverage, 0, 1),
+            "standard_resid": standard,
+            "student_resid": student,
+            "cooks_d": standard**2 * leverage / (free * rank),
+            "dffits": student * np.sqrt(np.abs(leverage) / free),
+        }

@@ -1,0 +1,25 @@
+"""Tail areas and quantiles, from scipy.special because scipy.stats is slow to import."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+
+def t_two_sided(statistic: Any, df: float) -> Any:
+    return 2 * special.stdtr(df, -np.abs(statistic))
+
+
+def t_critical(alpha: float, df: float) -> float:
+    """The half-width, in standard errors, of an interval that misses a share alpha."""
+    return float(-special.stdtrit(df, alpha / 2))
+
+
+def f_tail(statistic: Any, df_between: Any, df_within: Any) -> Any:
+    return special.fdtrc(df_between, df_within, np.maximum(statistic, 0))
+
+
+def chi2_tail(statistic: float, df: float) -> float:
+    return float(special.chdtrc(df, statistic))

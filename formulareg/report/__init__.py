@@ -1,0 +1,1 @@
+"""Numbers to text, Markdown, LaTeX and HTML."""

@@ -1,0 +1,53 @@
+"""A table with a heading and notes, in whichever form the reader needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from formulareg.report import markup, text
+from formulareg.report.content import Content
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Content):
+    """`str()` gives plain text, and a notebook shows HTML."""
+
+    def __str__(self) -> str:
+        return text.render(self)
+
+    __repr__ = __str__
+
+    def to_markdown(self) -> str:
+        return markup.markdown(self)
+
+    def to_latex(self) -> str:
+        """A tabular environment. It needs the booktabs package."""
+        return markup.latex(self)
+
+    def to_html(self) -> str:
+        return markup.html(self)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+
+@dataclass(frozen=True, repr=False)
+class Reports(Report):
+    """Several reports, one after another."""
+
+    parts: Sequence[Report] = ()
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.parts))
+
+    __repr__ = __str__
+
+    def to_markdown(self) -> str:
+        return "\n\n".join(part.to_markdown() for part in self.parts)
+
+    def to_latex(self) -> str:
+        return "\n\n\\bigskip\n".join(part.to_latex() for part in self.parts)
+
+    def to_html(self) -> str:
+        return "\n".join(part.to_html() for part in self.parts)

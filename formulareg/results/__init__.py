@@ -1,0 +1,1 @@
+"""What users hold. Results are small classes, one for each set of capabilities."""

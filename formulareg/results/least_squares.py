@@ -1,0 +1,168 @@
+"""The result of ordinary or weighted least squares."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.columns import Design
+from formulareg.errors import DataError, warn
+from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics.rows import Rows
+from formulareg.numerics.tails import f_tail
+from formulareg.report.document import Report
+from formulareg.report.findings import Checks
+from formulareg.report.numbers import number, p_clause
+from formulareg.results.linear import InferentialResult
+from formulareg.results.record import Record, fact
+
+
+class LeastSquaresResult(InferentialResult):
+    @classmethod
+    def _fitted(cls, record: Record) -> LeastSquaresResult:
+        """Robust errors are computed at once, so that their faults show at the call."""
+        result = cls(record)
+        if result.cov_type != "nonrobust":
+            for note in result._uncertainty.notes:
+                warn(note)
+        return result
+
+    @property
+    def ssr(self) -> float:
+        """Σwr²."""
+        return self._solution.ssr
+
+    @property
+    def scale(self) -> float:
+        """The unbiased estimate of the noise variance: ssr / df_resid."""
+        return self.ssr / self.df_resid if self.df_resid else np.nan
+
+    @property
+    def rsquared(self) -> float:
+        """Centred, unless the design spans no constant."""
+        return risk.share_explained(self.ssr, self._null_ssr)
+
+    @property
+    def rsquared_adj(self) -> float:
+        null_df = self.df_resid + self.df_model
+        return 1 - (1 - self.rsquared) * null_df / self.df_resid if self.df_resid else np.nan
+
+    @fact
+    def fvalue(self) -> float:
+        """The test that no term matters, under the chosen covariance."""
+        if self.cov_type != "nonrobust":
+            return hypotheses.overall_f(self._solution, self._uncertainty, self._constant)
+        if self._solution.perfect or not self.df_model:
+            return np.nan
+        return max(self._null_ssr - self.ssr, 0.0) / self.df_model / self.scale
+
+    @property
+    def f_pvalue(self) -> float:
+        return float(f_tail(self.fvalue, self.df_model, self._uncertainty.df))
+
+    @fact
+    def loo_mse(self) -> float:
+        """The leave-one-out MSE. NaN if a row has a coefficient to itself."""
+        return leverage.loo_mse(self._rows, self._solution)
+
+    @property
+    def cov_type(self) -> str:
+        return self.model.cov_type or "nonrobust"
+
+    def with_cov(
+        self, cov_type: str | None = None, *, cluster: Any = None, lags: int | None = None
+    ) -> LeastSquaresResult:
+        """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
+        record, data = self._record, self._record.training
+        if cov_type == "cluster" and cluster is None:
+            cluster = self.model.cluster
+        model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
+        if cluster is not None:
+            data = data.clustered(model.clusters)
+        return self._fitted(replace(record, model=model, data=data, facts={}))
+
+    def anova(self, type: int = 2) -> pd.DataFrame:
+        """Each term's sum of squares and F, under the chosen covariance.
+
+        Type 1 adds terms in order, type 2 after all that do not contain them, and type 3 after
+        all others, with sum-coded factors whatever the fit's coding.
+        """
+        design, errors = self._record.schema.design, None
+        if self.cov_type != "nonrobust":
+            errors = partial(robust.uncertainty, cov_type=self.cov_type, lags=self.model.lags)
+        return anova.anova(
+            type, design, self._solution, self._uncertainty, self.nobs, self._rows_under, errors
+        )
+
+    def influence(self) -> pd.DataFrame:
+        """For each row: leverage, standard_resid, student_resid, cooks_d and dffits."""
+        index = self._record.training.rows.index.view()
+        return pd.DataFrame(leverage.influence(self._rows, self._solution), index=index)
+
+    def vif(self) -> pd.DataFrame:
+        """For each term: the generalised vif, df, and se_factor, which is vif ** (1 / (2 df))."""
+        return collinearity.vif(self._record.schema.design, self._solution, self._rows_under)
+
+    def check(self) -> Checks:
+        """Test the assumptions of the fit. Print it for sentences, or read its .table."""
+        index = self._record.training.rows.index
+        found = checks.findings(self._rows, self._solution, index, self.vif())
+        return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
+
+    def _rows_under(self, design: Design) -> Rows:
+        rows = self._record.training.rows
+        return rows.under(replace(rows.schema, design=design)).output(self._record.output)
+
+    @fact
+    def _null_ssr(self) -> float:
+        if self._solution.centred_tss is not None:
+            return self._solution.centred_tss
+        uncentred = self._risk.spread + self._risk.weight * self._risk.mean**2
+        return uncentred if self._constant is None else self._risk.total
+
+    @fact
+    def _uncertainty(self) -> Uncertainty:  # type: ignore[override]
+        return robust.uncertainty(self._rows, self._solution, self.cov_type, self.model.lags)
+
+    @property
+    def _likelihood(self) -> risk.Likelihood:
+        return risk.gaussian(self.ssr, self.nobs, self._record.tally.log_weights)
+
+    def _noise(self, alpha: float, weights: Any) -> tuple[float, Any]:
+        if weights is None and self.model.weights is not None:
+            if not isinstance(self.model.weights, str):
+                raise DataError(
+                    "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
+                )
+            weights = self.model.weights
+        return self.scale, weights
+
+    def _notes(self) -> tuple[str, ...]:
+        notes = super()._notes()
+        if not self.df_resid:
+            notes += ("The fit is perfect because it has a coefficient for every row, so errors, "
+                      "t and p are undefined.",)  # fmt: skip
+        elif self._solution.perfect:
+            notes += ("The fit is perfect, to within rounding, so t and p are undefined.",)
+        return notes
+
+    def _summary(self) -> Report:
+        weighted = self.model.weights is not None or self.model.method == "wls"
+        centring = "R²" if self._constant is not None else "Uncentred R²"
+        fit = [f"{centring} {number(self.rsquared)} (adjusted {number(self.rsquared_adj)})"]
+        if not np.isnan(self.fvalue):
+            test = f"F({self.df_model}, {self._uncertainty.df}) {number(self.fvalue)}"
+            fit.append(f"{test}, {p_clause(self.f_pvalue)}")
+        variance, likelihood = self._likelihood_figures()
+        loo = "undefined" if np.isnan(self.loo_mse) else number(self.loo_mse)
+        return self._inference_summary(
+            "WLS" if weighted else "OLS",
+            fit,
+            [variance, f"Residual SD {number(self.scale**0.5)}", f"Leave-one-out MSE {loo}"],
+            [likelihood, *self._criteria_figures()],
+        )

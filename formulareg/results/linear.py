@@ -1,0 +1,246 @@
+"""Results of methods that are linear in their coefficients."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.columns import term_name
+from formulareg.errors import DataError, check_fraction
+from formulareg.inference import bootstrap, hypotheses, slopes
+from formulareg.inference.hypotheses import WaldTest
+from formulareg.inference.risk import Risk
+from formulareg.inference.uncertainty import Uncertainty, standard_errors
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.rows import Rows
+from formulareg.numerics.tails import t_two_sided
+from formulareg.report import coefficients
+from formulareg.report.document import Report
+from formulareg.report.numbers import number
+from formulareg.results.base import Result
+from formulareg.results.record import fact
+from formulareg.results.resampled import Bootstrap
+from formulareg.solvers.least_squares import constant_coefficients
+from formulareg.solvers.linear import LinearSolution
+
+FOLD_FROM = 31  # A factor's term with this many columns takes one line in a table.
+MAX_COVARIANCE_WIDTH = 12_000  # Its matrix takes 1.2 GB.
+
+
+class LinearResult(Result):
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, NaN for aliased columns."""
+        return self._by_column(self._estimates)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The columns that earlier ones determine, and that so have no coefficient."""
+        return self._names[self._solution.span.aliased].tolist()
+
+    @property
+    def df_model(self) -> float:
+        """The rank, less one if the design spans a constant."""
+        return self._solution.span.rank - (self._constant is not None)
+
+    @property
+    def df_resid(self) -> float:
+        return self.nobs - self._solution.span.rank
+
+    def slopes(
+        self,
+        variables: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        by: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Average marginal effects: a numeric column's slope, and each level against the reference.
+
+        `at` fixes inputs at a value or at each of several, and `by` averages within groups.
+        """
+        data = self._record.training
+        name = by if isinstance(by, str) else getattr(by, "name", None) or "group"
+        groups = None if by is None else (name, data.categories(by, "by="))
+        return slopes.slopes(
+            data.rows, self._solution, self._slope_uncertainty(), variables, at or {}, groups, alpha
+        )
+
+    def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
+        """Refit on resampled rows, or on resampled clusters: those given, or else the fit's own."""
+        data = (
+            self._record.training
+            if cluster is None
+            else self._record.training.clustered((cluster,))
+        )
+        by_cluster = cluster is not None or bool(self.model.clusters)
+        rows = data.rows.output(self._record.output)
+        samples = bootstrap.draws(rows, self._solution, self._refit, by_cluster, reps, seed)
+        return Bootstrap(self.params, samples, "clusters" if by_cluster else "rows", self._folded)
+
+    def _refit(self, rows: Rows) -> LinearSolution:
+        return self.model.solve(rows)[0]
+
+    def _slope_uncertainty(self) -> Uncertainty | None:
+        return None
+
+    @property
+    def _solution(self) -> Any:
+        return self._record.solution
+
+    @property
+    def _names(self) -> pd.Index:
+        return self._record.schema.design.names
+
+    @property
+    def _estimates(self) -> Floats:
+        return np.where(self._solution.span.aliased, np.nan, self._solution.coef)
+
+    def _by_column(self, values: Floats) -> pd.Series:
+        return pd.Series(values, index=self._names.view(), copy=True)
+
+    @fact
+    def _constant(self) -> Floats | None:
+        return constant_coefficients(self._rows)
+
+    @cached_property
+    def _fitted_and_residuals(self) -> Floats:
+        solution = self._solution
+
+        def measure(block: Block) -> Floats:
+            offset = 0.0 if block.offset is None else block.offset
+            return np.array([solution.fitted(block) + offset, solution.residuals(block)])
+
+        return self._rows.gather(measure)
+
+    def _measure_risk(self) -> Risk:
+        solution = self._solution
+        return self._rows.total(lambda b: Risk.of(b.y[0], solution.residuals(b), b.weights))
+
+    @property
+    def _folded(self) -> dict[str, Ints]:
+        """The columns of each term that is too long to list."""
+        design = self._record.schema.design
+        return {
+            term_name(term): span
+            for term, span in design.spans.items()
+            if len(span) >= FOLD_FROM and any(name in design.levels for name in term)
+        }
+
+    def _estimates_summary(self, title: str, about: list[str], *figures: list[str]) -> Report:
+        rows = coefficients.rows(self._names, {"estimate": self._estimates}, self._folded)
+        return Report(title, about, ["", "Estimate"], [rows], figures, (), coefficients.WIDTHS[:1])
+
+
+class InferentialResult(LinearResult):
+    """A linear result with standard errors."""
+
+    @property
+    @abstractmethod
+    def _uncertainty(self) -> Uncertainty: ...
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of the coefficients."""
+        return self._by_column(self._errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        return self._by_column(self._uncertainty.statistics(self._estimates, self._errors))
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, from the t distribution."""
+        statistics = self._uncertainty.statistics(self._estimates, self._errors)
+        return self._by_column(t_two_sided(statistics, self._uncertainty.df))
+
+    @property
+    def aic(self) -> float:
+        """-2 llf + 2 rank. As in statsmodels, and unlike R, σ² is not counted."""
+        return -2 * self.llf + 2 * self._solution.span.rank
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.llf + float(np.log(self.nobs)) * self._solution.span.rank
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The lower and upper bounds, in the columns 0 and 1."""
+        half = self._uncertainty.half_widths(self._errors, alpha)
+        bounds = np.column_stack([self._estimates - half, self._estimates + half])
+        return pd.DataFrame(bounds, index=self._names.view())
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the coefficients."""
+        aliased = self._solution.span.aliased
+        if len(aliased) > MAX_COVARIANCE_WIDTH:
+            raise DataError(
+                f"The covariance of {len(aliased):,} coefficients would take "
+                f"{len(aliased) ** 2 * 8 / 1e9:,.1f} GB; the limit is {MAX_COVARIANCE_WIDTH:,} "
+                "coefficients. Use bse for their errors, and test() for combinations."
+            )
+        everything = hypotheses.selector(np.arange(len(aliased)), len(aliased))
+        matrix = self._uncertainty.covariance.of_contrasts(everything)
+        matrix[aliased] = matrix[:, aliased] = np.nan
+        return pd.DataFrame(matrix, self._names.view(), self._names.view(), copy=False)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each coefficient: estimate, std_error, statistic, pvalue, lower and upper."""
+        index = self._names.rename("term")
+        return self._uncertainty.table(self._estimates, self._errors, alpha, index)
+
+    def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
+        """The joint F test of linear hypotheses, such as "TV = radio" or "a = 0, b + 2*c = 1"."""
+        return hypotheses.test(hypotheses_text, self._names, self._solution, self._uncertainty)
+
+    @cached_property
+    def _errors(self) -> Floats:
+        variances = self._uncertainty.covariance.diagonal()
+        return standard_errors(np.where(self._solution.span.aliased, np.nan, variances))
+
+    def _slope_uncertainty(self) -> Uncertainty:
+        return self._uncertainty
+
+    def _notes(self) -> tuple[str, ...]:
+        return self._uncertainty.notes
+
+    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Any, Any]:
+        check_fraction("alpha", alpha)
+        solution, uncertainty, noise = self._solution, self._uncertainty, 0.0
+        if interval == "prediction":
+            noise, weights = self._noise(alpha, weights)
+
+        def measure(block: Block, weights: Floats | None) -> Floats:
+            variances = uncertainty.covariance.of_rows(block)
+            with np.errstate(divide="ignore"):
+                variances += noise if weights is None else noise / weights
+            fit = solution.predict(block)
+            half = uncertainty.half_widths(standard_errors(variances), alpha)
+            return np.array([fit, fit - half, fit + half])
+
+        return measure, weights if interval == "prediction" else None
+
+    def _noise(self, alpha: float, weights: Any) -> tuple[float, Any]:
+        """The variance of a new row of weight one, and where to find the new rows' weights."""
+        raise DataError(
+            f"method={self.model.method!r} has confidence intervals only. For a range that holds "
+            f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."
+        )
+
+    def _inference_summary(self, title: str, *figures: list[str]) -> Report:
+        uncertainty, folded = self._uncertainty, self._folded
+        shown = coefficients.unfolded(len(self._names), folded)
+        errors = np.full(len(self._names), np.nan)
+        if folded:  # The errors of a million levels would take long, and are not printed.
+            errors[shown] = standard_errors(uncertainty.covariance.diagonal(shown))
+        columns = uncertainty.columns(self._estimates, errors if folded else self._errors, 0.05)
+        about = [uncertainty.label, f"t({uncertainty.df})"]
+        rows = coefficients.rows(self._names, columns, folded)
+        return Report(title, about, coefficients.HEADER, [rows], figures, (), coefficients.WIDTHS)
+
+    def _criteria_figures(self) -> list[str]:
+        return [f"AIC {number(self.aic, 1)}", f"BIC {number(self.bic, 1)}"]

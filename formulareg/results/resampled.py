@@ -1,0 +1,77 @@
+"""What the bootstrap gives."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import check_fraction
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.report import coefficients
+from formulareg.report.document import Report
+
+
+class Bootstrap:
+    """Coefficients refitted on resamples. A resample that does not determine one gives it NaN."""
+
+    def __init__(
+        self, params: pd.Series, samples: Floats, unit: str, folded: Mapping[str, Ints]
+    ) -> None:
+        self._params, self._samples, self._unit, self._folded = params, samples, unit, folded
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients of the original fit."""
+        return self._params.copy()
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """A row for each resample."""
+        return pd.DataFrame(self._samples, columns=self._params.index, copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        return self.samples.std()
+
+    def cov_params(self) -> pd.DataFrame:
+        return self.samples.cov()
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals, in the columns 0 and 1."""
+        check_fraction("alpha", alpha)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Aliased columns.
+            bounds = np.nanquantile(self._samples, [alpha / 2, 1 - alpha / 2], axis=0)
+        return pd.DataFrame(bounds.T, index=self._params.index)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        bounds = self.conf_int(alpha)
+        columns = {
+            "estimate": self.params,
+            "std_error": self.bse,
+            "lower": bounds[0],
+            "upper": bounds[1],
+        }
+        return pd.DataFrame(columns).rename_axis("term")
+
+    def summary(self) -> Report:
+        columns = {str(name): column.to_numpy() for name, column in self.tidy().items()}
+        short = int(np.isnan(self._samples[:, self._params.notna()]).any(axis=1).sum())
+        note = (
+            f"{short:,} resamples left some coefficient undetermined; each uses those that did not."
+        )
+        return Report(
+            title=f"Bootstrap: {len(self._samples):,} resamples of {self._unit}",
+            about=["percentile intervals"],
+            header=[*coefficients.HEADER[:3], *coefficients.HEADER[-2:]],
+            sections=[coefficients.rows(self._params.index, columns, self._folded)],
+            notes=[note] if short else [],
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()
