@@ -4,6 +4,7 @@ import formulareg as fr
 print(fr.fit("sales ~ TV * radio + C(diet)", fr.load_dataset("advertising_simulated")))
 """
 
+from formulareg.datasets import load_dataset
 from formulareg.errors import (
     ConvergenceError,
     DataError,
@@ -24,4 +25,5 @@ __all__ = [
     "Model",
     "design_matrices",
     "fit",
+    "load_dataset",
 ]

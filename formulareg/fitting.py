@@ -304,7 +304,7 @@ def design_matrices(
     if rows.size * schema.layout.width > MAX_MATRIX_CELLS:
         raise DataError(
             f"The design has {rows.size:,} rows and {schema.layout.width:,} columns, past the "
-            f"limit of {MAX_MATRIX_CELLS:,} cells. fit() never builds it; to see it, pass fewer rows."
+            f"limit of {MAX_MATRIX_CELLS:,} cells. fit() never builds it. Pass fewer rows."
         )
     y, x = (np.empty((width, rows.size)) for width in (schema.layout.outputs, schema.layout.width))
     for block in rows.blocks():

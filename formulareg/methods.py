@@ -8,8 +8,12 @@ from typing import Any
 
 from formulareg.numerics.rows import Rows
 from formulareg.results.base import Result
+from formulareg.results.descent import DescentResult
+from formulareg.results.knn import KnnResult
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.solvers import least_squares
+from formulareg.results.penalised import PenalisedResult
+from formulareg.results.quantile import QuantileResult
+from formulareg.solvers import descent, knn, least_squares, penalised, quantile
 
 
 @dataclass(frozen=True)
@@ -26,4 +30,11 @@ _LEAST_SQUARES = Method(least_squares.LeastSquaresOptions, least_squares.solve, 
 METHODS: dict[str, Method] = {
     "ols": _LEAST_SQUARES,
     "wls": _LEAST_SQUARES,
+    "lad": Method(quantile.LadOptions, quantile.solve, QuantileResult),
+    "quantile": Method(quantile.QuantileOptions, quantile.solve, QuantileResult),
+    "knn": Method(knn.KnnOptions, knn.solve, KnnResult, True, "its model is the rows themselves"),
+    "gd": Method(descent.DescentOptions, descent.solve, DescentResult),
+    "ridge": Method(penalised.RidgeOptions, penalised.solve, PenalisedResult, True),
+    "lasso": Method(penalised.LassoOptions, penalised.solve, PenalisedResult, True),
+    "elastic_net": Method(penalised.ElasticNetOptions, penalised.solve, PenalisedResult, True),
 }

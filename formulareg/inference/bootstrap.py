@@ -23,7 +23,7 @@ INVOLVED = 1e-7  # A column with a smaller share in a dependence is not part of 
 def draws(
     rows: Rows,
     solution: LinearSolution,
-    solve: Callable[[Rows], LinearSolution],
+    solve: Callable[[Rows], list[LinearSolution]],
     by_cluster: bool,
     reps: int,
     seed: int,
@@ -43,7 +43,7 @@ def draws(
             weights = freq[drawn] * precision[drawn]
             redrawn = replace(block.take(drawn), weights=weights, freq=freq[drawn])
             with warnings.catch_warnings(action="ignore", category=FormularegWarning):
-                refit = solve(BlockRows(redrawn))
+                (refit,) = solve(BlockRows(redrawn))
             sample[:] = np.where(solution.span.aliased, np.nan, refit.coef)
             if refit.span.rank < solution.span.rank and refit.span.probes is not None:
                 # Without its reference level, say, a factor's other coefficients change meaning.

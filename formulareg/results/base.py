@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,7 +19,7 @@ from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
 from formulareg.report.document import Report
 from formulareg.report.numbers import counted, number
-from formulareg.results import predicting
+from formulareg.results import plotting, predicting
 from formulareg.results.record import Record, fact
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ _OFFERED_BY = {
     "KNN": "k neighbors",
     "gradient descent": "history converged plot_history",
     "penalised fits, and KNN with k='cv'": "path plot_path",
-    "penalised fits": "penalty",
+    "penalised fits": "penalty params_path plot_params_path",
 }
 
 
@@ -189,6 +190,35 @@ class Result(ABC):
     def evaluate(self, test: Any) -> pd.Series:
         """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present."""
         return predicting.evaluate(self._record, self._predict, self._block_rows, test)
+
+    def plot(self, axes: Any = None) -> Any:
+        """The four residual plots, on a new figure or on four axes of yours. Returns the figure."""
+        return plotting.residuals(self, axes)
+
+    def plot_fit(
+        self,
+        x: str | None = None,
+        by: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        interval: str | None = "confidence",
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """The fit over the data along one column, with its band and a curve for each level of `by`.
+
+        Other inputs stay at the values in `at`, or else at their median or commonest level.
+        """
+        return plotting.fit(self, x, by, at, interval, alpha, ax)
+
+    def plot_surface(
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """The fitted surface over two columns, with the data."""
+        return plotting.surface(self, x, y, at, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""

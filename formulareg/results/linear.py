@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,11 +23,11 @@ from formulareg.numerics.tails import t_two_sided
 from formulareg.report import coefficients
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
+from formulareg.results import plotting
 from formulareg.results.base import Result
 from formulareg.results.record import fact
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers.least_squares import constant_coefficients
-from formulareg.solvers.linear import LinearSolution
 
 FOLD_FROM = 31  # A factor's term with this many columns takes one line in a table.
 MAX_COVARIANCE_WIDTH = 12_000  # Its matrix takes 1.2 GB.
@@ -80,11 +80,15 @@ class LinearResult(Result):
         )
         by_cluster = cluster is not None or bool(self.model.clusters)
         rows = data.rows.output(self._record.output)
-        samples = bootstrap.draws(rows, self._solution, self._refit, by_cluster, reps, seed)
+        samples = bootstrap.draws(rows, self._solution, self._refitter(), by_cluster, reps, seed)
         return Bootstrap(self.params, samples, "clusters" if by_cluster else "rows", self._folded)
 
-    def _refit(self, rows: Rows) -> LinearSolution:
-        return self.model.solve(rows)[0]
+    def plot_coefficients(self, alpha: float = 0.05, ax: Any = None) -> Any:
+        """The coefficients, with their intervals where the method has them."""
+        return plotting.coefficients(self, alpha, ax)
+
+    def _refitter(self) -> Callable[[Rows], list[Any]]:
+        return self.model.solve
 
     def _slope_uncertainty(self) -> Uncertainty | None:
         return None

@@ -1,0 +1,1 @@
+"""From a result to the numbers behind each plot."""

@@ -1,0 +1,49 @@
+"""The result of LAD or quantile regression."""
+
+from __future__ import annotations
+
+from formulareg.inference import risk
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.report.document import Report
+from formulareg.report.numbers import number
+from formulareg.results.linear import InferentialResult
+from formulareg.results.record import fact
+from formulareg.solvers import quantile
+
+
+class QuantileResult(InferentialResult):
+    @property
+    def objective(self) -> float:
+        """What was minimised: Σw|r| for LAD, and otherwise the sum of check losses."""
+        return self._solution.check_loss * (2 if self.model.method == "lad" else 1)
+
+    @fact
+    def prsquared(self) -> float:
+        """Koenker and Machado's pseudo-R²: 1 - objective / that of the best constant."""
+        null_loss = quantile.null_loss(self._rows, self._solution.q)
+        return risk.share_explained(self._solution.check_loss, null_loss)
+
+    @fact
+    def _uncertainty(self) -> Uncertainty:  # type: ignore[override]
+        covariance, label = quantile.covariance(self._rows, self._solution)
+        perfect = covariance.scale == 0
+        notes = ("The fit is perfect, to within rounding, so t and p are undefined.",) * perfect
+        return Uncertainty(
+            covariance, self.nobs - self._solution.span.rank, label, not perfect, notes
+        )
+
+    @property
+    def _likelihood(self) -> risk.Likelihood:
+        solution = self._solution
+        return risk.laplace(
+            solution.check_loss, solution.q, self.nobs, self._record.tally.log_weights
+        )
+
+    def _summary(self) -> Report:
+        variance, likelihood = self._likelihood_figures()
+        return self._inference_summary(
+            "LAD" if self.model.method == "lad" else f"Quantile {self._solution.q:g}",
+            [f"Pseudo-R² {number(self.prsquared)}", *self._risk_figures()],
+            [variance, f"Objective {number(self.objective)}"],
+            [likelihood, *self._criteria_figures()],
+        )
