@@ -1,0 +1,144 @@
+"""Searches that go on until every point tied with the k-th row has been found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from formulareg import progress
+from formulareg.errors import DataError
+from formulareg.numerics.arrays import EPSILON, Floats, Ints
+from formulareg.solvers.knn.distinct import Distinct
+from formulareg.solvers.knn.neighbourhood import Neighbourhood
+from formulareg.solvers.knn.space import ROUNDING, Space
+from formulareg.solvers.knn.trees import PACKET, LightTree, PacketTree, exponent
+
+Result = TypeVar("Result")
+Tree = LightTree | PacketTree
+
+LIGHT_WORK = 2e7  # Coordinates that scipy's tree gets through in some tens of milliseconds.
+TASK_WORK = 4e9  # Coordinates that brute force gets through while Ctrl-C can be kept waiting.
+THREAD_WORK = 3e5  # Less work than this does not repay starting a thread.
+BATCH_CELLS = 60_000  # A neighbourhood and its temporaries then stay in the cache.
+SMALLEST_TOTAL = 1e-300  # Below this, a power of a distance underflows.
+
+
+class Index:
+    """The distinct training points, with trees that are built when first needed."""
+
+    def __init__(self, points: Floats, space: Space, power: float) -> None:
+        self.space, self.power = space, power
+        self.distinct = Distinct.among(points)
+        self.resolution = SMALLEST_TOTAL ** (1 / exponent(power))
+
+    @cached_property
+    def _light_tree(self) -> LightTree:
+        return LightTree(self.distinct.points, self.space, self.power)
+
+    @cached_property
+    def _packet_tree(self) -> PacketTree:
+        return PacketTree(self.distinct.points, self.space, self.power)
+
+    def search(
+        self,
+        queries: Floats,
+        k: int,
+        masses: Floats,
+        visit: Callable[[Neighbourhood], Result],
+        pooling: bool = True,
+    ) -> list[Result]:
+        """Visit, in batches and perhaps in threads, the k nearest rows to the queries (D, m).
+
+        `masses` (u, s) has sums over each distinct point's rows, the frequencies first. With
+        `pooling`, the points tied with the k-th row may come as one.
+        """
+        size, width, wanted = len(self.distinct), self.space.width, queries.shape[1]
+        count = min(k + 1, size)
+        # A tree looks at a number of points that doubles with each dimension.
+        work = width * wanted * min(size, count * 2 ** min(width, 40))
+        light = work + width * (size * size.bit_length() + wanted) <= LIGHT_WORK
+        tree = self._light_tree if light else self._packet_tree
+        settle = partial(self._settle, tree, queries, k, masses, pooling)
+        if work < THREAD_WORK and light:
+            return list(map(visit, settle(np.arange(wanted))))
+        order = tree.visiting_order(queries)
+        cores = _cores()
+        step = min(BATCH_CELLS // count, int(TASK_WORK / self.distinct.points.size))
+        step = max(min(step, -(-wanted // (2 * cores))), PACKET)
+        tasks = [order[at : at + step] for at in range(0, wanted, step)]
+        results: list[Result] = []
+        with progress.bar("Finding neighbours", wanted, "points") as advance:
+            pool = ThreadPoolExecutor(cores)
+            try:
+                run: Callable[..., Iterable[list[Result]]] = pool.map if len(tasks) > 1 else map
+                done = run(lambda task: list(map(visit, settle(task))), tasks)
+                for task, visited in zip(tasks, done, strict=True):
+                    results += visited
+                    advance(len(task))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+        return results
+
+    def _settle(
+        self, tree: Tree, queries: Floats, k: int, masses: Floats, pooling: bool, chosen: Ints
+    ) -> Iterator[Neighbourhood]:
+        """Neighbourhoods that hold every tie, from further searches where one is not enough."""
+        pending = [(chosen, k + 1)] if len(chosen) else []
+        while pending:
+            chosen, count = pending.pop()
+            count = min(count, len(masses))
+            if len(chosen) > 1 and len(chosen) * count > 2 * BATCH_CELLS:
+                pending += [(half, count) for half in np.array_split(chosen, 2)]
+                continue
+            near = self._nearest(tree, queries, masses, chosen, count)
+            low, high = near.tied_range(k)
+            unsettled = near.distances[-1] <= high
+            if count == len(masses) or not unsettled.any():
+                yield near
+                continue
+            if not unsettled.all():
+                yield near.select(np.flatnonzero(~unsettled))
+            if pooling and isinstance(tree, PacketTree):
+                # Exact matches stay apart, since one may be a row that is to be left out.
+                tied = np.flatnonzero(unsettled & (low > near.blur))
+                if len(tied):
+                    pooled = tree.pool(queries[:, chosen[tied]], low[tied], high[tied], masses)
+                    yield near.select(tied).with_pool(low[tied], pooled)
+                    unsettled[tied] = False
+            if unsettled.any():
+                pending.append((chosen[unsettled], 4 * count))
+
+    def _nearest(
+        self, tree: Tree, queries: Floats, masses: Floats, chosen: Ints, count: int
+    ) -> Neighbourhood:
+        queries = queries.take(chosen, axis=1)
+        distances, points = tree.nearest(queries, count)
+        distances = np.ascontiguousarray(distances.T)
+        if not distances[-1].max() < np.inf or self._underflows(distances):
+            raise DataError(
+                f"Distances raised to the power {self.power:g} are beyond the range of floating "
+                "point. Rescale the columns, or use a smaller power or metric='chebyshev'."
+            )
+        blur = ROUNDING * self.space.sizes(queries) + self.space.blur + self.resolution
+        masses = np.ascontiguousarray(masses.take(points, axis=0).T)
+        return Neighbourhood(chosen, points.T, distances, masses, blur)
+
+    def _underflows(self, distances: Floats) -> bool:
+        """Whether different points look like exact matches only because their powers vanish."""
+        if len(distances) == 1 or distances[1].min() > self.resolution:
+            return False
+        return bool(self.resolution > EPSILON * self._extent)
+
+    @cached_property
+    def _extent(self) -> float:
+        return self.space.sizes(self.distinct.points).max()
+
+
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -1,0 +1,237 @@
+"""Compiled search of a k-d tree by packets of nearby queries. Importing this module loads numba.
+
+A packet walks the tree together, so a leaf is fetched once for all the queries that need it.
+Where the boxes rule nothing out, as in many dimensions, the walk is a tiled brute-force search.
+A "total" is Σ|gap|^power, or the largest gap where the power is infinite.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.solvers.knn.building import AXIS, CHILD, START, STOP, kernel
+
+SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+SINGLE_RANGE = 1e30  # Larger squares come too near the end of float32 to be screened.
+
+
+@kernel
+def search(
+    queries: Floats,
+    homes: Ints,
+    points: Floats,
+    plain: int,
+    power: float,
+    nodes: Ints,
+    boxes: Floats,
+    cuts: Floats,
+    sketches: np.ndarray,
+    units: Floats,
+    active: Ints,
+    scratch: Floats,
+    totals: Floats,
+    found: Ints,
+    floors: Floats,
+    order: Ints,
+    masses: Floats,
+    pooled: Floats,
+) -> None:
+    """Find each query's nearest points or, given `floors`, add up those in a shell around it.
+
+    To find, `totals` (m, count) starts infinite, and it and `found` end nearest first. Until then
+    each of their rows is a heap with the largest total on top.
+    To add up, `totals` (m, 1) holds ceilings, and `pooled` (m, s) gains `masses[order[i]]` for
+    every point i from the floor to the ceiling.
+    `homes` is each query's own leaf. `active` (depth + 2, packet) is room for the queries still
+    interested at each depth, and `scratch` is room for the largest leaf.
+    """
+
+    def scan(query: int, leaf: int) -> None:
+        start, stop = nodes[leaf, START], nodes[leaf, STOP]
+        worst = totals[query, 0]
+        if not _measure(queries, query, points, start, stop, plain, power, scratch, worst):
+            return
+        for i in range(stop - start):
+            total = scratch[i]
+            if total >= worst:
+                continue
+            if not len(floors):
+                _replace_largest(totals, found, query, totals.shape[1], total, start + i)
+                worst = totals[query, 0]
+            elif total >= floors[query]:
+                for s in range(masses.shape[1]):
+                    pooled[query, s] += masses[order[start + i], s]
+
+    packet = active.shape[1]
+    stack = np.empty((len(active), 3), dtype=np.intp)
+    sketched = np.empty((packet, plain + 1), dtype=np.float32)
+    scores = np.empty(packet * len(scratch), dtype=np.float32)
+    limits = np.empty(packet, dtype=np.float32)
+    for first in range(0, len(queries), packet):
+        size = min(packet, len(queries) - first)
+        for query in range(first, first + size):
+            active[0, query - first] = query
+            scan(query, homes[query])
+        stack[0, 0], stack[0, 1], stack[0, 2] = 0, 0, size
+        height = 1
+        while height:
+            height -= 1
+            node, depth, size = stack[height, 0], stack[height, 1], stack[height, 2]
+            kept = votes = 0
+            for at in range(size):
+                query = active[depth, at]
+                nearest = _box_total(queries, query, boxes, node, plain, power)
+                wanted = (nearest < totals[query, 0]) & (homes[query] != node)
+                active[depth + 1, kept] = query
+                kept += wanted
+                votes += wanted & (queries[query, nodes[node, AXIS]] > cuts[node])
+            if not kept:
+                continue
+            if nodes[node, CHILD]:
+                nearer = int(2 * votes > kept)
+                for side in (1 - nearer, nearer):
+                    stack[height, 0] = nodes[node, CHILD] + side
+                    stack[height, 1], stack[height, 2] = depth + 1, kept
+                    height += 1
+                continue
+            chosen = active[depth + 1, :kept]
+            if len(sketches):
+                sketch = sketches[nodes[node, START] : nodes[node, STOP]]
+                box, unit = boxes[node], units[node]
+                kept = _screen(queries, chosen, totals, sketch, box, unit, sketched, scores, limits)
+            for at in range(kept):
+                scan(chosen[at], node)
+    for query in range(len(queries)):
+        for end in range(totals.shape[1] - 1, 0, -1):
+            total, point = totals[query, end], found[query, end]
+            totals[query, end], found[query, end] = totals[query, 0], found[query, 0]
+            _replace_largest(totals, found, query, end, total, point)
+
+
+@kernel
+def _add(total: float, gap: float, power: float) -> float:
+    if power == 2:
+        return total + gap * gap
+    if power == 1:
+        return total + abs(gap)
+    if power == np.inf:
+        return total if total > abs(gap) else abs(gap)
+    return total + abs(gap) ** power
+
+
+@kernel
+def _outside(value: float, low: float, high: float) -> float:
+    inside = value if value > low else low
+    return value - (inside if inside < high else high)
+
+
+@kernel
+def _box_total(
+    queries: Floats, query: int, boxes: Floats, node: int, plain: int, power: float
+) -> float:
+    """A total that no point in the node's box is below."""
+    total = 0.0
+    for j in range(plain):
+        total = _add(
+            total, _outside(queries[query, j], boxes[node, 0, j], boxes[node, 1, j]), power
+        )
+    for j in range(plain, queries.shape[1], 2):
+        value, low, high = queries[query, j + 1], boxes[node, 0, j + 1], boxes[node, 1, j + 1]
+        if not boxes[node, 0, j] <= queries[query, j] <= boxes[node, 1, j]:
+            total = _add(_add(total, value, power), _outside(0.0, low, high), power)
+        elif boxes[node, 0, j] == boxes[node, 1, j]:
+            total = _add(total, _outside(value, low, high), power)
+    return total
+
+
+@kernel
+def _measure(
+    queries: Floats,
+    query: int,
+    points: Floats,
+    start: int,
+    stop: int,
+    plain: int,
+    power: float,
+    scratch: Floats,
+    worst: float,
+) -> int:
+    """Put one query's totals to a run of points in `scratch`, and count those below `worst`."""
+    # Unsigned positions need no test for counting from the end, which would stop vectorisation.
+    first, size = np.uintp(start), np.uintp(stop - start)
+    for i in range(size):
+        scratch[i] = 0.0
+    for j in range(plain):
+        value = queries[query, j]
+        for i in range(size):
+            scratch[i] = _add(scratch[i], points[j, first + i] - value, power)
+    for j in range(plain, len(points), 2):
+        code, value = queries[query, j], queries[query, j + 1]
+        for i in range(size):
+            shared = value if points[j, first + i] == code else 0.0
+            total = _add(scratch[i], points[j + 1, first + i] - shared, power)
+            scratch[i] = _add(total, value - shared, power)
+    nearer = 0
+    for i in range(size):
+        nearer += scratch[i] < worst
+    return nearer
+
+
+@kernel
+def _screen(
+    queries: Floats,
+    chosen: Ints,
+    totals: Floats,
+    sketch: np.ndarray,
+    box: Floats,
+    unit: float,
+    sketched: np.ndarray,
+    scores: np.ndarray,
+    limits: np.ndarray,
+) -> int:
+    """Move to the front of `chosen` the queries that a leaf may serve, and count them.
+
+    One float32 product gives |z|² - 2z·q for every pair, which is the squared Euclidean distance
+    less |q|². With |z| ≤ 1 its error is below (d + 4)·ε·(1 + |q|)², and the limit allows for that.
+    """
+    count, size, plain = len(chosen), len(sketch), sketch.shape[1] - 1
+    for at in range(count):
+        query, square = chosen[at], 0.0
+        for j in range(plain):
+            q = (queries[query, j] - (box[0, j] + box[1, j]) / 2) * unit
+            sketched[at, j] = q
+            square += q * q
+        sketched[at, plain] = 1
+        margin = 2 * (plain + 4) * SINGLE_EPSILON * (1 + square)
+        limits[at] = totals[query, 0] * unit * unit - square + margin
+        if square > SINGLE_RANGE:
+            limits[at] = np.inf
+            for j in range(plain):
+                sketched[at, j] = 0
+    products = scores[: count * size].reshape(count, size)
+    np.dot(sketched[:count], sketch.reshape(plain + 1, size), products)
+    kept = 0
+    for at in range(count):
+        limit, hit = limits[at], False
+        for i in range(size):
+            hit |= products[at, i] <= limit
+        chosen[kept] = chosen[at]
+        kept += hit
+    return kept
+
+
+@kernel
+def _replace_largest(
+    totals: Floats, found: Ints, query: int, size: int, total: float, point: int
+) -> None:
+    """Put a point in place of the top of a query's heap, which has `size` entries."""
+    at, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            child += totals[query, child + 1] > totals[query, child]
+        if totals[query, child] <= total:
+            break
+        totals[query, at], found[query, at] = totals[query, child], found[query, child]
+        at, child = child, 2 * child + 1
+    totals[query, at], found[query, at] = total, point

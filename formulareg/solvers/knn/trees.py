@@ -1,0 +1,118 @@
+"""Two exact ways to find nearest points: one light to load, one built to scale."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.solvers.knn.space import Space
+
+SCREENED_FROM = 8  # In fewer dimensions an exact scan costs no more than a float32 screen.
+PACKET = 48  # Products of this many queries are efficient, yet too small for BLAS to use threads.
+
+
+def exponent(power: float) -> float:
+    """The power of a distance that the trees work with."""
+    return power if power < np.inf else 1.0
+
+
+class LightTree:
+    """scipy's k-d tree, for jobs that would be over before compiled code had loaded."""
+
+    def __init__(self, points: Floats, space: Space, power: float) -> None:
+        from scipy.spatial import cKDTree
+
+        self.space, self.power = space, power
+        self.tree = cKDTree(space.spell_out(points), balanced_tree=False, compact_nodes=False)
+
+    def visiting_order(self, queries: Floats) -> Ints:
+        return np.arange(queries.shape[1])
+
+    def nearest(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        """The distances and points, each (m, count) and nearest first, for queries (D, m)."""
+        distances, found = self.tree.query(self.space.spell_out(queries), count, p=self.power)
+        return distances.reshape(-1, count), found.reshape(-1, count)
+
+
+class PacketTree:
+    """A k-d tree with large leaves that knows factors, and becomes brute force where it must."""
+
+    def __init__(self, points: Floats, space: Space, power: float) -> None:
+        from formulareg.solvers.knn import building
+
+        height, size = points.shape
+        self.plain, self.power, self.exponent = space.plain, power, exponent(power)
+        self.points, self.order = np.array(points, order="C"), np.arange(size)
+        leaf_size = 64 if height < SCREENED_FROM - 2 else 256
+        room, count = 4 * size // leaf_size + 4, 1
+        nodes, pending = np.zeros((room, 5), dtype=np.intp), np.zeros(room, dtype=np.intp)
+        boxes, cuts = np.zeros((room, 2, height)), np.zeros(room)
+        nodes[0, building.STOP], pending[0] = size, 1
+        while True:
+            count = building.grow(
+                self.points, self.order, self.plain, leaf_size, nodes, boxes, cuts, pending, count
+            )
+            if not pending[0]:
+                break
+            nodes, boxes, cuts, pending = map(_doubled, (nodes, boxes, cuts, pending))
+        self.nodes, self.boxes, self.cuts = nodes[:count], boxes[:count], cuts[:count]
+        leaves = self.nodes[self.nodes[:, building.CHILD] == 0]
+        self.depth = leaves[:, building.DEPTH].max()
+        self.largest_leaf = (leaves[:, building.STOP] - leaves[:, building.START]).max()
+        screened = power == 2 and self.plain >= SCREENED_FROM
+        self.sketches = np.zeros((size if screened else 0, self.plain + 1), dtype=np.float32)
+        self.units = np.zeros(count)
+        if screened:
+            building.sketch_leaves(self.points, self.nodes, self.boxes, self.sketches, self.units)
+
+    def visiting_order(self, queries: Floats) -> Ints:
+        """The queries leaf by leaf, so that those in a packet need the same points."""
+        from formulareg.solvers.knn.building import START, find_leaves
+
+        leaves = find_leaves(np.ascontiguousarray(queries.T), self.nodes, self.cuts)
+        return self.nodes[leaves, START].argsort()
+
+    def nearest(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        """The distances and points, each (m, count) and nearest first, for queries (D, m)."""
+        totals = np.full((queries.shape[1], count), np.inf)
+        found, _ = self._search(queries, totals, np.empty(0), np.empty((0, 0)))
+        return totals ** (1 / self.exponent), self.order[found]
+
+    def pool(self, queries: Floats, low: Floats, high: Floats, masses: Floats) -> Floats:
+        """(m, s) The sum of `masses` (u, s) over the points from `low` to `high` away."""
+        return self._search(queries, high[:, None] ** self.exponent, low**self.exponent, masses)[1]
+
+    def _search(
+        self, queries: Floats, totals: Floats, floors: Floats, masses: Floats
+    ) -> tuple[Ints, Floats]:
+        from formulareg.solvers.knn.building import find_leaves
+        from formulareg.solvers.knn.scanning import search
+
+        queries = np.ascontiguousarray(queries.T)
+        found = np.zeros(totals.shape, dtype=np.intp)
+        pooled = np.zeros((len(queries), masses.shape[1]))
+        search(
+            queries,
+            find_leaves(queries, self.nodes, self.cuts),
+            self.points,
+            self.plain,
+            self.power,
+            self.nodes,
+            self.boxes,
+            self.cuts,
+            self.sketches,
+            self.units,
+            np.empty((self.depth + 2, PACKET), dtype=np.intp),
+            np.empty(self.largest_leaf),
+            totals,
+            found,
+            floors,
+            self.order,
+            masses,
+            pooled,
+        )
+        return found, pooled
+
+
+def _doubled(array: np.ndarray) -> np.ndarray:
+    return np.concatenate([array, np.zeros_like(array)])
