@@ -10,6 +10,8 @@ from scipy.optimize import linprog
 from formulareg.errors import DataError
 from formulareg.numerics.rows import BlockRows
 from formulareg.solvers.quantile import LadOptions, QuantileOptions, band, null_loss, solve
+from formulareg.solvers.quantile.columns import columns_of
+from formulareg.solvers.quantile.sketch import Plan
 from formulareg.solvers.quantile.solver import WHOLE_UP_TO
 from tests.arrays import Streamed, make_rows
 
@@ -200,6 +202,23 @@ def test_streams_take_few_passes_and_hold_few_rows(kind, q, monkeypatch):
     assert_same(solution, solve(rows, QuantileOptions(q))[0])
     with pytest.raises(DataError, match="rows in memory"):
         solve(stream, QuantileOptions(q))
+
+
+def test_a_row_keeps_its_side_of_the_centre_in_any_block():
+    rows, _ = problem("perfect", 0, 203, k=11)
+    columns = columns_of(rows)
+    block = columns.apply(0, rows.block)
+    plan = Plan(columns, 0, 0.5, np.linalg.lstsq(block.dense.T, block.y[0])[0], 1.0)
+    in_pieces = np.concatenate([plan.residuals(piece) for piece in block.pieces(3)])
+    np.testing.assert_array_equal(plan.residuals(block), in_pieces)
+
+
+def test_one_far_row_does_not_blur_a_nearly_perfect_fit():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(5000, 2)), rng.normal(size=5000)
+    x[0] *= 1e6
+    solution = lad(x, x.sum(axis=1) + 1e-9 * noise)
+    assert solution.check_loss == pytest.approx(1e-9 * lad(x, noise).check_loss, rel=1e-4)
 
 
 def is_unique(rows, q, loss):

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import Floats, to_dense
+from formulareg.numerics.arrays import Floats, Matrix, sparse, to_dense
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.exact import Pair, SplitBlock, two_sum
@@ -111,6 +111,15 @@ class Columns:
         high, low = scaled[0] / units, scaled[1] / units
         total, error = two_sum(high[0], self._unmixed(output, coef))
         return two_sum(total, error + low[0])
+
+    def restore_matrix(self, matrix: Matrix) -> Matrix:
+        """T @ matrix, for a matrix (r, s). It is sparse if the matrix is."""
+        if isinstance(matrix, np.ndarray):
+            product = self.mixing.T @ matrix[: self.held]
+            product[self.grouped] += matrix[self.held :]
+            return product
+        picks = sparse().eye_array(self.source.width, format="csr")[self.grouped]
+        return sparse().vstack([sparse().csr_array(self.mixing), picks]).T.tocsr() @ matrix
 
     def _unmixed(self, output: int, coef: Floats) -> Floats:
         part = np.zeros(self.source.width)

@@ -28,7 +28,7 @@ NID_EPSILON = np.sqrt(EPSILON)  # R's, but as a share of the noise and not in th
 DATA_ROUNDING = 8 * EPSILON  # What storing a number, and a few sums of it, may have cost.
 MOST_TIED = 0.5  # If the two nid fits meet at a larger share of rows, the rest say little.
 NORMAL_GEOMETRIC_MEAN = 0.5298  # Of |z|, for a standard normal z.
-LEAST_KERNEL = 1e-12  # Of its peak. Far rows then still hold up a column that rests on them.
+LEAST_KERNEL = 1e-6  # Of its peak. Far rows then still hold up a column that rests on them.
 
 Density = Callable[[Block], Floats]
 
@@ -54,9 +54,9 @@ def covariance(rows: Rows, solution: QuantileSolution) -> tuple[Covariance, str]
     if factor is None:
         # Whole numbers have no density on a finer scale than their spacing.
         width = max(scale * (ndtri(q + h) - ndtri(q - h)), smallest)
-        factor = factorise(_Reweighted(rows, partial(_kernel_density, solution, width)))
+        factor = factorise(_Reweighted(rows, columns, partial(_kernel_density, solution, width)))
         label = "kernel standard errors"
-    return _sandwich(rows, factor).scaled(q * (1 - q)), label
+    return _sandwich(rows, columns, factor).scaled(q * (1 - q)), label
 
 
 def _bandwidth(q: float, nobs: int) -> float:
@@ -114,7 +114,7 @@ def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) 
         MOST_TIED * rows.nobs
     ):
         return None
-    factor = factorise(_Reweighted(rows, density))
+    factor = factorise(_Reweighted(rows, columns, density))
     return factor if factor.span.rank == columns.rank else None
 
 
@@ -124,23 +124,25 @@ def _kernel_density(solution: QuantileSolution, width: float, block: Block) -> F
 
 
 class _Reweighted(MappedRows):
-    """The rows with weights whose cross-products are X'FX."""
+    """The working columns, with weights such that their cross-products are Z'FZ."""
 
-    def __init__(self, rows: Rows, density: Density) -> None:
-        super().__init__(rows, partial(_reweight, density), rows.layout)
+    def __init__(self, rows: Rows, columns: Columns, density: Density) -> None:
+        super().__init__(rows, partial(_reweight, columns, density), columns.layout)
+        self.columns = columns
 
     def head(self) -> Block:
         """The first rows as they were, since all their densities may be zero."""
-        return self.rows.head()
+        return self.columns.apply(0, self.rows.head())
 
 
-def _reweight(density: Density, block: Block) -> Block:
-    return replace(block, weights=weights_of(block) * _precisions(block) * density(block))
+def _reweight(columns: Columns, density: Density, block: Block) -> Block:
+    weights = weights_of(block) * _precisions(block) * density(block)
+    return replace(columns.apply(0, block), weights=weights)
 
 
-def _sandwich(rows: Rows, factor: Factor) -> Covariance:
+def _sandwich(rows: Rows, columns: Columns, factor: Factor) -> Covariance:
     """H⁻¹ J H⁻¹, given the factor of H."""
-    squared = _Reweighted(rows, lambda block: np.ones(len(block)))
+    squared = _Reweighted(rows, columns, lambda block: np.ones(len(block)))
     gram, kept = squared.reduce(partial(cross_products, factor.basis), add), factor.kept
     meat, level_meat = gram.matrix[np.ix_(kept, kept)], None
     if gram.level_weights is not None and gram.level_sums is not None:
@@ -152,4 +154,6 @@ def _sandwich(rows: Rows, factor: Factor) -> Covariance:
         meat = meat - to_dense(compact(means).T @ compact(cross) + compact(sums).T @ compact(means))
         identity = sparse().eye_array(len(gram.level_weights), format="csr")
         level_meat = identity, scale_rows(identity, gram.level_weights), cross
-    return sandwich(Covariance.inverse_of(factor), meat, level_meat)
+    levels = None if factor.levels is None else columns.restore_matrix(factor.levels)
+    restored = replace(factor, lift=columns.restore_matrix(factor.lift), levels=levels)
+    return sandwich(Covariance.inverse_of(restored), meat, level_meat)

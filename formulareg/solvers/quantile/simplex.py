@@ -17,6 +17,7 @@ from scipy.linalg import lapack
 from formulareg.errors import ConvergenceError
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.solvers.quantile.columns import typical_size
 from formulareg.solvers.quantile.programme import NoVertex, Programme, rounding, scatter
 from formulareg.solvers.quantile.start import approach, breakpoints, nearest_vertex
 
@@ -110,7 +111,7 @@ class Walk:
         y = self.block.y[0][self.vertex]
         self.coef = self.solve(y, False)
         self.coef += self.solve(self.programme.residuals(self.coef)[self.vertex], False)
-        self.level = float(np.abs(y).mean())
+        self.level = float(typical_size(y))
         self.noise = rounding(self.programme.magnitudes, self.coef, self.level)
 
     def _measure(self) -> None:

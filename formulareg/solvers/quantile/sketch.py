@@ -79,11 +79,11 @@ class Plan:
         """(m,) The dithered outputs."""
         if self.frequencies is None:
             return block.y[0]
-        phase = block.dot(self.frequencies)
+        phase = _steady_dot(block, self.frequencies)
         return block.y[0] + self.dither * (np.abs(phase - np.rint(phase)) - 0.25)
 
     def residuals(self, block: Block) -> Floats:
-        return self.outputs(block) - block.dot(self.centre)
+        return self.outputs(block) - _steady_dot(block, self.centre)
 
     def scores(self, block: Block, residuals: Floats) -> Floats:
         return weights_of(block) * (self.q - (residuals <= 0))
@@ -145,6 +145,20 @@ class Plan:
             noise = rounding(magnitudes(block.take(rows)), end, best.level)
             crossed[rows] |= np.abs(after[rows]) > CLEAR * noise
         return crossed, check_loss(block, after, self.q)
+
+
+def _steady_dot(block: Block, coef: Floats) -> Floats:
+    """(m,) Z @ coef, rounded alike wherever a row stands, which BLAS does not promise.
+
+    The centre passes through some rows, and each pass must put those on the same side of it.
+    """
+    total = np.zeros(len(block))
+    if block.codes:
+        total = block.dot(np.where(np.arange(len(coef)) < len(block.dense), 0.0, coef))
+    term = np.empty(len(block))
+    for column, factor in zip(block.dense, coef, strict=False):
+        total += np.multiply(column, factor, out=term)
+    return total
 
 
 def _draw(chances: Floats, values: Floats) -> Ints:

@@ -19,7 +19,7 @@ WIDE_FROM = 25  # From this many columns, the interior point saves more pivots t
 JITTER, LEAN, GAP = 1e-5, 1e-2, 1e-10
 NEWTON_STEPS = 4
 ROWS_PER_NEWTON_STEP = 300  # With fewer rows than this, a step saves no pivots.
-PRIORITY_RANGE = 1e5  # Any wider, and the rounding of a near row could outbid a far one.
+PRIORITY_RANGE = 1e4  # Narrowed if the rounding of a near row outbids a far one.
 INDEPENDENT = 1e-8  # The share of its column that a pivot must keep.
 
 
@@ -95,7 +95,7 @@ def nearest_vertex(programme: Programme, residuals: Floats) -> Ints:
         led = np.vstack([_free_part(programme, leaders), np.zeros(len(basis.free))])
     if not len(basis.free):
         return leaders
-    count = width + 3 * len(basis.free)
+    count, priority = width + 3 * len(basis.free), PRIORITY_RANGE
     while True:
         rows = np.unique(np.concatenate([order[:count], *firsts])) if firsts else order[:count]
         design = _free_part(programme, rows)
@@ -103,19 +103,22 @@ def nearest_vertex(programme: Programme, residuals: Floats) -> Ints:
         if basis.absorbed is not None:
             design = design - led[block.codes[basis.absorbed][rows]]
         near = distances[rows]
-        farness = near + (near.max() / PRIORITY_RANGE or 1.0)
+        farness = near + (near.max() / priority or 1.0)
         factor, swaps, _ = lapack.dgetrf(design / (farness / farness.max())[:, None])
         places = np.arange(len(rows))
         for at, other in enumerate(swaps.tolist()):
             places[at], places[other] = places[other], places[at]
         chosen = places[: len(swaps)]
         pivots = np.abs(factor.diagonal()) * farness[chosen] / farness.max()
-        least = INDEPENDENT if count < len(block) else EPSILON
+        least = INDEPENDENT if priority > 1 else EPSILON
         if len(chosen) == len(sizes) and (pivots > least * sizes).all():
             return np.concatenate([leaders, rows[chosen]])
-        if count >= len(block):
+        if count < len(block):
+            count *= 4
+        elif priority > 1:
+            priority /= 100
+        else:
             raise NoVertex
-        count *= 4
 
 
 def _free_part(programme: Programme, rows: Ints) -> Floats:
