@@ -9,17 +9,27 @@ from scipy.spatial.distance import cdist
 
 from formulareg.errors import DataError
 from formulareg.numerics.rows import BlockRows
-from formulareg.solvers.knn import KnnOptions, index, solve
+from formulareg.solvers.knn import KnnOptions, solve
+from formulareg.solvers.knn.index import Index
 from tests.arrays import make_rows
 
 METRICS = ["euclidean", "manhattan", "chebyshev", 3.5]
+TREES = ["_light_tree", "_packet_tree"]
 WEIGHTINGS = ["uniform", "distance"]
 
 
-@pytest.fixture(params=["light", "packet"], autouse=True)
-def either_tree(request, monkeypatch):
-    """Every test runs on both trees, and in several batches where it has the rows."""
-    monkeypatch.setattr(index, "LIGHT_WORK", np.inf if request.param == "light" else -1)
+def pytest_generate_tests(metafunc):
+    """Run every test on each way of searching, with each metric that it serves."""
+    if "metric" in metafunc.fixturenames:
+        pairs = [(tree, metric) for tree in TREES for metric in METRICS]
+        metafunc.parametrize(("finder", "metric"), [*pairs, ("_table", "euclidean")])
+    else:
+        metafunc.parametrize("finder", [*TREES, "_table"])
+
+
+@pytest.fixture(autouse=True)
+def chosen_finder(finder, monkeypatch):
+    monkeypatch.setattr(Index, "_plan", lambda self, *job: (getattr(self, finder), 2))
 
 
 def fit(x, y, *, factors=(), weights=None, freq=None, **options):
@@ -82,7 +92,6 @@ def mixed_rows(seed, n, columns, levels, slopes=False):
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
-@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("columns", [1, 3, 12])
 def test_equals_scikit_learn(columns, metric, weighting):
     peer = pytest.importorskip("sklearn.neighbors").KNeighborsRegressor
@@ -96,7 +105,6 @@ def test_equals_scikit_learn(columns, metric, weighting):
 
 
 @pytest.mark.parametrize("weighting", WEIGHTINGS)
-@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(
     ("k", "shape"),
     [
@@ -203,8 +211,10 @@ def test_no_columns_give_the_mean():
     assert_allclose(solution.predict(at(np.empty((2, 0)))), [3, 3])
 
 
-@pytest.mark.parametrize(("scale", "metric"), [(1e200, 2), (1e-200, 2), (1e-3, 400)])
-def test_powers_out_of_range_are_refused(scale, metric):
-    solution = fit(np.arange(20) * scale, np.arange(20), standardize=False, metric=metric)
+@pytest.mark.parametrize(("scale", "power"), [(1e200, 2), (1e-200, 2), (1e-3, 400)])
+def test_powers_out_of_range_are_refused(scale, power, monkeypatch):
+    if power != 2:
+        monkeypatch.undo()  # A table is Euclidean.
+    solution = fit(np.arange(20) * scale, np.arange(20), standardize=False, metric=power)
     with pytest.raises(DataError, match="beyond the range"):
         solution.fitted_values()

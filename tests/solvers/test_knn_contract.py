@@ -116,9 +116,9 @@ def test_thousands_of_levels_take_little_memory(capsys):
     rows = make_rows(x, y, factors=[level], drop_first=False)
     options = KnnOptions(k=8, standardize=False)
     with progress.showing(True):
-        fitted = solve(rows, options)[0].fitted_values()
+        predicted = solve(rows, options)[0].predict(rows.block.take(slice(0, None, 21)))
     assert "Finding neighbours" in capsys.readouterr().err
-    assert_allclose(fitted, (np.bincount(level, y) / 8)[level], atol=1e-12)
+    assert_allclose(predicted, (np.bincount(level, y) / 8)[level[::21]], atol=1e-12)
     tracemalloc.start()
     solve(rows, options)[0].predict(rows.block.take(slice(1)))
     peak = tracemalloc.get_traced_memory()[1]

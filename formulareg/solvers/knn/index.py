@@ -15,16 +15,21 @@ from formulareg.errors import DataError
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
+from formulareg.solvers.knn.options import POWERS
 from formulareg.solvers.knn.space import ROUNDING, Space
-from formulareg.solvers.knn.trees import PACKET, LightTree, PacketTree, exponent
+from formulareg.solvers.knn.trees import LightTree, PacketTree, Table, exponent
 
 Result = TypeVar("Result")
-Tree = LightTree | PacketTree
+Finder = LightTree | Table | PacketTree
 
 LIGHT_WORK = 2e7  # Coordinates that scipy's tree gets through in some tens of milliseconds.
+TABLE_WORK = 4e6  # Scores that a table gets through in the same time.
+TABLE_WIDTH = 100  # With more columns, measuring a table's ties exactly takes too much memory.
 TASK_WORK = 4e9  # Coordinates that brute force gets through while Ctrl-C can be kept waiting.
+POWER_COST = 40  # How much slower it is with a power that has to be computed.
 THREAD_WORK = 3e5  # Less work than this does not repay starting a thread.
 BATCH_CELLS = 60_000  # A neighbourhood and its temporaries then stay in the cache.
+FEWEST_IN_TASK = 32  # Fewer queries would not repay fetching each leaf.
 SMALLEST_TOTAL = 1e-300  # Below this, a power of a distance underflows.
 
 
@@ -39,6 +44,10 @@ class Index:
     @cached_property
     def _light_tree(self) -> LightTree:
         return LightTree(self.distinct.points, self.space, self.power)
+
+    @cached_property
+    def _table(self) -> Table:
+        return Table(self.distinct.points, self.space)
 
     @cached_property
     def _packet_tree(self) -> PacketTree:
@@ -57,19 +66,18 @@ class Index:
         `masses` (u, s) has sums over each distinct point's rows, the frequencies first. With
         `pooling`, the points tied with the k-th row may come as one.
         """
-        size, width, wanted = len(self.distinct), self.space.width, queries.shape[1]
-        count = min(k + 1, size)
-        # A tree looks at a number of points that doubles with each dimension.
-        work = width * wanted * min(size, count * 2 ** min(width, 40))
-        light = work + width * (size * size.bit_length() + wanted) <= LIGHT_WORK
-        tree = self._light_tree if light else self._packet_tree
-        settle = partial(self._settle, tree, queries, k, masses, pooling)
-        if work < THREAD_WORK and light:
+        wanted, count = queries.shape[1], min(k + 1, len(masses))
+        finder, cores = self._plan(wanted, count)
+        settle = partial(self._settle, finder, queries, k, masses, pooling)
+        if isinstance(finder, PacketTree):
+            order = finder.visiting_order(queries)
+        elif cores > 1:
+            order = np.arange(wanted)
+        else:
             return list(map(visit, settle(np.arange(wanted))))
-        order = tree.visiting_order(queries)
-        cores = _cores()
-        step = min(BATCH_CELLS // count, int(TASK_WORK / self.distinct.points.size))
-        step = max(min(step, -(-wanted // (2 * cores))), PACKET)
+        cost = self.distinct.points.size * (1 if self.power in POWERS.values() else POWER_COST)
+        step = min(BATCH_CELLS // count, int(TASK_WORK / cost))
+        step = max(min(step, -(-wanted // (2 * cores))), FEWEST_IN_TASK)
         tasks = [order[at : at + step] for at in range(0, wanted, step)]
         results: list[Result] = []
         with progress.bar("Finding neighbours", wanted, "points") as advance:
@@ -84,8 +92,21 @@ class Index:
                 pool.shutdown(wait=False, cancel_futures=True)
         return results
 
+    def _plan(self, wanted: int, count: int) -> tuple[Finder, int]:
+        """The quickest way to find `count` points for each of so many queries, and its threads."""
+        size, width = len(self.distinct), self.space.width
+        # A tree looks at a number of points that doubles with each dimension.
+        looked_at = min(size, count * 2 ** min(width, 40))
+        work = width * wanted * looked_at
+        few_scores = size * (wanted + width) <= TABLE_WORK and width <= TABLE_WIDTH
+        if self.power == 2 and looked_at == size and few_scores:
+            return self._table, 1
+        if work + width * (size * size.bit_length() + wanted) <= LIGHT_WORK:
+            return self._light_tree, _cores() if work > THREAD_WORK else 1
+        return self._packet_tree, _cores()
+
     def _settle(
-        self, tree: Tree, queries: Floats, k: int, masses: Floats, pooling: bool, chosen: Ints
+        self, finder: Finder, queries: Floats, k: int, masses: Floats, pooling: bool, chosen: Ints
     ) -> Iterator[Neighbourhood]:
         """Neighbourhoods that hold every tie, from further searches where one is not enough."""
         pending = [(chosen, k + 1)] if len(chosen) else []
@@ -95,7 +116,7 @@ class Index:
             if len(chosen) > 1 and len(chosen) * count > 2 * BATCH_CELLS:
                 pending += [(half, count) for half in np.array_split(chosen, 2)]
                 continue
-            near = self._nearest(tree, queries, masses, chosen, count)
+            near = self._nearest(finder, queries, masses, chosen, count)
             low, high = near.tied_range(k)
             unsettled = near.distances[-1] <= high
             if count == len(masses) or not unsettled.any():
@@ -103,21 +124,21 @@ class Index:
                 continue
             if not unsettled.all():
                 yield near.select(np.flatnonzero(~unsettled))
-            if pooling and isinstance(tree, PacketTree):
+            if pooling and isinstance(finder, PacketTree):
                 # Exact matches stay apart, since one may be a row that is to be left out.
                 tied = np.flatnonzero(unsettled & (low > near.blur))
                 if len(tied):
-                    pooled = tree.pool(queries[:, chosen[tied]], low[tied], high[tied], masses)
+                    pooled = finder.pool(queries[:, chosen[tied]], low[tied], high[tied], masses)
                     yield near.select(tied).with_pool(low[tied], pooled)
                     unsettled[tied] = False
             if unsettled.any():
                 pending.append((chosen[unsettled], 4 * count))
 
     def _nearest(
-        self, tree: Tree, queries: Floats, masses: Floats, chosen: Ints, count: int
+        self, finder: Finder, queries: Floats, masses: Floats, chosen: Ints, count: int
     ) -> Neighbourhood:
         queries = queries.take(chosen, axis=1)
-        distances, points = tree.nearest(queries, count)
+        distances, points = finder.nearest(queries, count)
         distances = np.ascontiguousarray(distances.T)
         if not distances[-1].max() < np.inf or self._underflows(distances):
             raise DataError(

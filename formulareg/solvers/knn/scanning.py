@@ -13,6 +13,8 @@ from formulareg.numerics.arrays import Floats, Ints
 from formulareg.solvers.knn.building import AXIS, CHILD, START, STOP, kernel
 
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
+# OpenBLAS shares a product of more multiplications among threads, which would fight with ours.
+LARGEST_PRODUCT = 2**18
 SINGLE_RANGE = 1e30  # Larger squares come too near the end of float32 to be screened.
 
 
@@ -47,8 +49,7 @@ def search(
     interested at each depth, and `scratch` is room for the largest leaf.
     """
 
-    def scan(query: int, leaf: int) -> None:
-        start, stop = nodes[leaf, START], nodes[leaf, STOP]
+    def scan(query: int, start: int, stop: int) -> None:
         worst = totals[query, 0]
         if not _measure(queries, query, points, start, stop, plain, power, scratch, worst):
             return
@@ -67,12 +68,12 @@ def search(
     stack = np.empty((len(active), 3), dtype=np.intp)
     sketched = np.empty((packet, plain + 1), dtype=np.float32)
     scores = np.empty(packet * len(scratch), dtype=np.float32)
-    limits = np.empty(packet, dtype=np.float32)
+    limits, spans = np.empty(packet, dtype=np.float32), np.empty((packet, 2), dtype=np.intp)
     for first in range(0, len(queries), packet):
         size = min(packet, len(queries) - first)
         for query in range(first, first + size):
             active[0, query - first] = query
-            scan(query, homes[query])
+            scan(query, nodes[homes[query], START], nodes[homes[query], STOP])
         stack[0, 0], stack[0, 1], stack[0, 2] = 0, 0, size
         height = 1
         while height:
@@ -95,13 +96,15 @@ def search(
                     stack[height, 1], stack[height, 2] = depth + 1, kept
                     height += 1
                 continue
-            chosen = active[depth + 1, :kept]
+            start, stop, chosen = nodes[node, START], nodes[node, STOP], active[depth + 1, :kept]
             if len(sketches):
-                sketch = sketches[nodes[node, START] : nodes[node, STOP]]
-                box, unit = boxes[node], units[node]
-                kept = _screen(queries, chosen, totals, sketch, box, unit, sketched, scores, limits)
+                sketch, box, unit = sketches[start:stop], boxes[node], units[node]
+                _screen(queries, chosen, totals, sketch, box, unit, sketched, scores, limits, spans)
             for at in range(kept):
-                scan(chosen[at], node)
+                if not len(sketches):
+                    scan(chosen[at], start, stop)
+                elif spans[at, 1]:
+                    scan(chosen[at], start + spans[at, 0], start + spans[at, 1])
     for query in range(len(queries)):
         for end in range(totals.shape[1] - 1, 0, -1):
             total, point = totals[query, end], found[query, end]
@@ -189,8 +192,9 @@ def _screen(
     sketched: np.ndarray,
     scores: np.ndarray,
     limits: np.ndarray,
-) -> int:
-    """Move to the front of `chosen` the queries that a leaf may serve, and count them.
+    spans: Ints,
+) -> None:
+    """For each chosen query, put in `spans` the run of a leaf's points that may be near enough.
 
     One float32 product gives |z|² - 2z·q for every pair, which is the squared Euclidean distance
     less |q|². With |z| ≤ 1 its error is below (d + 4)·ε·(1 + |q|)², and the limit allows for that.
@@ -210,15 +214,21 @@ def _screen(
             for j in range(plain):
                 sketched[at, j] = 0
     products = scores[: count * size].reshape(count, size)
-    np.dot(sketched[:count], sketch.reshape(plain + 1, size), products)
-    kept = 0
+    step = max(LARGEST_PRODUCT // sketch.size, 1)
+    step -= step % 4 if step > 4 else 0  # BLAS kernels take rows four at a time.
+    for at in range(0, count, step):
+        end = min(at + step, count)
+        np.dot(sketched[at:end], sketch.reshape(plain + 1, size), products[at:end])
     for at in range(count):
         limit, hit = limits[at], False
         for i in range(size):
             hit |= products[at, i] <= limit
-        chosen[kept] = chosen[at]
-        kept += hit
-    return kept
+        first, last = 0, size if hit else 0
+        while first < last and products[at, first] > limit:
+            first += 1
+        while first < last and products[at, last - 1] > limit:
+            last -= 1
+        spans[at, 0], spans[at, 1] = first, last
 
 
 @kernel

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg.numerics.arrays import EPSILON, Bools, Floats, Ints
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.blocks import BLOCK_CELLS, Block
 
 # Two distances from a query involve four values, each rounded when recorded and again when scaled.
 ROUNDING = 4 * EPSILON
@@ -39,10 +39,13 @@ class Space:
         origin = np.minimum(np.maximum(low, 0.0), high)
         scale = np.ones(len(columns))
         if standardize:
-            for at in np.flatnonzero(~layout.indicator[layout.dense[columns]]):
-                extent = high[at] - low[at]
-                unit_values = (dense[columns[at]] - origin[at]) / extent  # Squares stay in range.
-                scale[at] = 1 / (extent * _deviation(unit_values, block.freq))
+            numeric = np.flatnonzero(~layout.indicator[layout.dense[columns]])
+            step = max(BLOCK_CELLS // len(block), 1)
+            for some in (numeric[at : at + step] for at in range(0, len(numeric), step)):
+                values, extent = dense[columns[some]], high[some] - low[some]
+                values -= origin[some, None]
+                values *= 1 / extent[:, None]  # Squares then stay in range.
+                scale[some] = 1 / (extent * _deviations(values, block.freq))
         offsets = (at for at in np.flatnonzero(origin) if not _is_whole(dense[columns[at]]))
         blur = ROUNDING * sum(abs(origin[at]) * scale[at] for at in offsets)
         level_scales = tuple(
@@ -104,12 +107,12 @@ def _is_whole(values: Floats) -> bool:
     return bool((np.rint(values) == values).all() and np.abs(values).max() < LARGEST_EXACT)
 
 
-def _deviation(values: Floats, freq: Floats | None) -> float:
-    """√(Σf(x - mean)² / Σf). The values are overwritten."""
-    total = len(values) if freq is None else freq.sum()
-    values -= (values if freq is None else values * freq).sum() / total
+def _deviations(values: Floats, freq: Floats | None) -> Floats:
+    """√(Σf(x - mean)² / Σf) for each row of the values, which are overwritten."""
+    total = values.shape[1] if freq is None else freq.sum()
+    values -= (values if freq is None else values * freq).sum(axis=1, keepdims=True) / total
     values *= values
-    return float((values if freq is None else values * freq).sum() / total) ** 0.5
+    return np.sqrt((values if freq is None else values * freq).sum(axis=1) / total)
 
 
 def _level_scales(codes: Ints, values: Floats | None, freq: Floats | None, scaled: Bools) -> Floats:

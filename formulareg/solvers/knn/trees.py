@@ -1,14 +1,15 @@
-"""Two exact ways to find nearest points: one light to load, one built to scale."""
+"""Exact ways to find the nearest points: two for small jobs, and one built to scale."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.knn.space import Space
 
 SCREENED_FROM = 8  # In fewer dimensions an exact scan costs no more than a float32 screen.
-PACKET = 48  # Products of this many queries are efficient, yet too small for BLAS to use threads.
+TABLE_CELLS = 50_000  # A tile of scores then stays in the cache.
+PACKET = 128  # Queries that walk the tree together, and share the first-level cache with a leaf.
 
 
 def exponent(power: float) -> float:
@@ -25,13 +26,50 @@ class LightTree:
         self.space, self.power = space, power
         self.tree = cKDTree(space.spell_out(points), balanced_tree=False, compact_nodes=False)
 
-    def visiting_order(self, queries: Floats) -> Ints:
-        return np.arange(queries.shape[1])
-
     def nearest(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
         """The distances and points, each (m, count) and nearest first, for queries (D, m)."""
         distances, found = self.tree.query(self.space.spell_out(queries), count, p=self.power)
         return distances.reshape(-1, count), found.reshape(-1, count)
+
+
+class Table:
+    """Euclidean brute force by matrix products, for small jobs with too many columns for a tree.
+
+    |z|² - 2z·q ranks the points z, to within (d + 4)·ε·(|z| + |q|)². Those that this leaves in
+    doubt are measured exactly.
+    """
+
+    def __init__(self, points: Floats, space: Space) -> None:
+        self.space, self.points = space, np.ascontiguousarray(space.spell_out(points))
+        self.centre = self.points.mean(axis=0)
+        centred = self.points - self.centre
+        self.squares, self.doubled = (
+            np.einsum("ij,ij->i", centred, centred),
+            np.multiply(centred.T, -2, order="C"),
+        )
+
+    @np.errstate(over="ignore", invalid="ignore")  # Overflow shows as an infinite distance.
+    def nearest(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        """The distances and points, each (m, count) and nearest first, for queries (D, m)."""
+        queries = np.ascontiguousarray(self.space.spell_out(queries))
+        step = max(TABLE_CELLS // len(self.points), 1)
+        tiles = [self._rank(queries[at : at + step], count) for at in range(0, len(queries), step)]
+        distances, found = zip(*tiles, strict=True)
+        return np.concatenate(distances), np.concatenate(found)
+
+    def _rank(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
+        centred = queries - self.centre
+        scores = centred @ self.doubled
+        scores += self.squares
+        sizes = np.einsum("ij,ij->i", centred, centred) + self.squares.max()
+        margins = 4 * (self.space.width + 4) * EPSILON * sizes
+        limits = np.partition(scores, count - 1)[:, count - 1] + margins
+        asking, found = np.divmod(np.flatnonzero(~(scores > limits[:, None])), len(self.points))
+        gaps = self.points.take(found, axis=0) - queries.take(asking, axis=0)
+        totals = np.einsum("ij,ij->i", gaps, gaps)
+        firsts = asking.searchsorted(np.arange(len(queries)))
+        nearest = np.lexsort((totals, asking))[firsts[:, None] + np.arange(count)]
+        return np.sqrt(totals[nearest]), found[nearest]
 
 
 class PacketTree:
