@@ -22,7 +22,7 @@ from formulareg.solvers.knn.trees import LightTree, PacketTree, Table, exponent
 Result = TypeVar("Result")
 Finder = LightTree | Table | PacketTree
 
-LIGHT_WORK = 2e7  # Coordinates that scipy's tree gets through in some tens of milliseconds.
+LIGHT_WORK = 8e6  # Coordinates that scipy's tree gets through in some tens of milliseconds.
 TABLE_WORK = 4e6  # Scores that a table gets through in the same time.
 TABLE_WIDTH = 100  # With more columns, measuring a table's ties exactly takes too much memory.
 TASK_WORK = 4e9  # Coordinates that brute force gets through while Ctrl-C can be kept waiting.
