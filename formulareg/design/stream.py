@@ -4,37 +4,148 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
+from operator import add
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.frame import Roles, Tally
 from formulareg.design.schema import Schema
-from formulareg.design.teaching import skipping_none
+from formulareg.design.teaching import is_blank, skipping_none
+from formulareg.design.variables import Variable, factor_column
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import Ints
+from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Fold, Merge, State
+from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Source, Table
 
+WORD = 2**64
 
-@dataclass
+
+def label_columns(variables: Mapping[str, Variable], roles: Roles) -> list[str]:
+    """The columns whose own values are levels or clusters."""
+    factors = (factor_column(each.expression) for each in variables.values() if each.categorical)
+    return list(dict.fromkeys([*filter(None, factors), *roles.clusters]))
+
+
+@dataclass(frozen=True)
+class Checksum:
+    """Of the numbers in a run of rows, however that is cut into chunks.
+
+    With b the sum of a row's bit patterns, `content` is Σb and `order` is Σ(row number × b).
+    """
+
+    rows: int = 0
+    content: int = 0
+    order: int = 0
+
+    @classmethod
+    def of(cls, table: Table) -> Checksum:
+        bits = np.zeros(len(table), dtype=np.uint64)
+        for name, column in table.columns.items():
+            if kind_of(column) == "number":
+                numbers = as_numbers(column, name)
+                bits += np.where(np.isnan(numbers), 0.0, numbers).view(np.uint64)
+        bits ^= bits >> np.uint64(29)  # The low bits of round numbers are all zero.
+        return cls(len(table), int(bits.sum()), int(bits @ np.arange(len(table), dtype=np.uint64)))
+
+    def __add__(self, other: Checksum) -> Checksum:
+        order = self.order + other.order + self.rows * other.content
+        return Checksum(self.rows + other.rows, (self.content + other.content) % WORD, order % WORD)
+
+
+@dataclass(frozen=True)
 class Census:
     """What any pass finds out on the way."""
 
     tally: Tally = field(default_factory=Tally)
-    level_counts: dict[str, Ints] = field(default_factory=dict)
+    checksum: Checksum = Checksum()
+    occurs: dict[str, Bools] = field(default_factory=dict)  # By factor and level, in usable rows.
     cautions: frozenset[str] = frozenset()
+    label_kinds: frozenset[tuple[str, str]] = frozenset()
 
     def __add__(self, other: Census) -> Census:
-        counts = self.level_counts | {
-            name: count + self.level_counts.get(name, 0)
-            for name, count in other.level_counts.items()
-        }
-        return Census(self.tally + other.tally, counts, self.cautions | other.cautions)
+        occurs = {name: each | self.occurs.get(name, False) for name, each in other.occurs.items()}
+        return Census(
+            self.tally + other.tally,
+            self.checksum + other.checksum,
+            self.occurs | occurs,
+            self.cautions | other.cautions,
+            self.label_kinds | other.label_kinds,
+        )
+
+    @property
+    def every_level_occurs(self) -> bool:
+        return all(flags.all() for flags in self.occurs.values())
+
+
+@dataclass(frozen=True, eq=False)
+class _Encoder:
+    """All that another process needs to turn chunks into rows."""
+
+    schema: Schema
+    roles: Roles
+    columns: list[str]
+    summed: bool  # Whether it takes a checksum to notice that the data have changed.
+
+    def rows(self, table: Table) -> FrameRows:
+        return FrameRows(self.schema, self.schema.frame(table, self.roles))
+
+    def count(self, census: Census, table: Table, rows: FrameRows) -> Census:
+        """The census with this chunk added."""
+        settled = census.tally.size and census.every_level_occurs
+        counts = {} if settled else rows.level_counts()
+        labels = {n: table.columns[n] for n in label_columns(self.schema.variables, self.roles)}
+        return census + Census(
+            rows.tally,
+            Checksum.of(table.select(self.columns)) if self.summed else Checksum(),
+            {name: count > 0 for name, count in counts.items()},
+            frozenset(rows.frame.cautions),
+            frozenset((n, kind_of(each)) for n, each in labels.items() if not is_blank(each)),
+        )
+
+    def fold(
+        self,
+        items: Callable[[FrameRows], Iterator[Any]],
+        fold: Callable[[Iterator[Any]], State],
+        tables: Iterator[Table],
+    ) -> tuple[State | None, Census]:
+        """Fold the items, such as blocks, of every chunk. The state is None if there are none."""
+        census = Census()
+
+        def every_item() -> Iterator[Any]:
+            nonlocal census
+            for table in filter(len, tables):
+                rows = self.rows(table)
+                census = self.count(census, table, rows)
+                yield from items(rows)
+
+        stream = every_item()
+        first = next(stream, None)
+        state = None if first is None else fold(chain([first], stream))
+        for _ in stream:  # A fold may stop early; the census may not.
+            pass
+        return state, census
+
+    def head(self, remote: bool, table: Table) -> Block | None:
+        rows = self.rows(table)
+        return None if not rows.size else _unlinked(rows.head()) if remote else rows.head()
+
+
+def _unlinked(block: Block) -> Block:
+    """Each column sorted on its own: its mean, median and size remain, and no row does."""
+
+    def apart(values: Any) -> Any:
+        return None if values is None else np.sort(values)
+
+    codes, values, labels = (list(map(apart, a)) for a in (block.codes, block.values, block.labels))
+    weights, freq, offset = map(apart, (block.weights, block.freq, block.offset))
+    return Block(block.layout, apart(block.table), codes, values, weights, freq, offset, labels)
 
 
 class StreamRows(DesignRows):
@@ -50,12 +161,13 @@ class StreamRows(DesignRows):
         self.recode = recode  # Gives the schema for fewer levels, until these are confirmed.
         self.schema, self.source, self.roles, self.layout = schema, source, roles, schema.layout
         self.columns = list(dict.fromkeys([*schema.columns, *roles.columns]))
+        self._encoder = _Encoder(schema, roles, self.columns, not source.notices_changes)
         self._census: Census | None = None
 
     @property
     def census(self) -> Census:
         if self._census is None:
-            self.reduce(lambda blocks: True, max)
+            self._pass(lambda rows: iter(()), list, max)
         assert self._census is not None
         return self._census
 
@@ -69,8 +181,8 @@ class StreamRows(DesignRows):
 
     @cached_property
     def index(self) -> pd.Index:  # type: ignore[override]
-        indexes = [rows.index for rows in self.chunks()]
-        return indexes[0].append(indexes[1:])
+        first, *others = filter(len, self._listed(lambda rows: iter([rows.index])))
+        return first.append(others)
 
     def take(self, rows: Ints | slice) -> Block:
         raise DataError(
@@ -79,12 +191,12 @@ class StreamRows(DesignRows):
         )
 
     def chunks(self, *also: str) -> Iterator[FrameRows]:
-        tally = Tally()
+        census = Census()
         for table in filter(len, self.source.tables(list(dict.fromkeys([*self.columns, *also])))):
-            rows = FrameRows(self.schema, self.schema.frame(table, self.roles))
-            tally += rows.tally
+            rows = self._encoder.rows(table)
+            census = self._encoder.count(census, table, rows)
             yield rows
-        self._check(tally)
+        self._check(census, in_order=True)
 
     def under(self, schema: Schema) -> StreamRows:
         rows = StreamRows(schema, self.source, self.roles)
@@ -99,42 +211,61 @@ class StreamRows(DesignRows):
 
     @cached_property
     def _head(self) -> Block:
-        return next(rows.head() for rows in self.chunks() if rows.size)
+        heads = self.source.each(self.columns, partial(self._encoder.head, self.source.remote))
+        head = next((head for head in heads if head is not None), None)
+        if head is None:
+            self.tally.require_rows()
+            raise _changed("one pass found usable rows and another none")
+        return head
 
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
-        schema, roles, first_pass = self.schema, self.roles, self._census is None
+        return self._pass(FrameRows.blocks, fold, merge)
+
+    def gather(self, measure: Callable[[Block], Floats]) -> Floats:
+        return np.concatenate(self._listed(lambda rows: map(measure, rows.blocks())), axis=-1)
+
+    def _listed(self, items: Callable[[FrameRows], Iterator[Any]]) -> list[Any]:
+        """Items that are to line up, row for row, with those of other passes."""
+        return self._pass(items, list, add, in_order=True)
+
+    def _pass(
+        self,
+        items: Callable[[FrameRows], Iterator[Any]],
+        fold: Callable[[Iterator[Any]], Any],
+        merge: Merge[Any],
+        in_order: bool = False,
+    ) -> Any:
         merge_states = skipping_none(merge)
-
-        def fold_tables(tables: Iterator[Table]) -> tuple[Any, Census]:
-            census = Census()
-
-            def blocks() -> Iterator[Block]:
-                nonlocal census
-                for table in filter(len, tables):
-                    rows = FrameRows(schema, schema.frame(table, roles))
-                    counts = rows.level_counts() if first_pass else {}
-                    census += Census(rows.tally, counts, frozenset(rows.frame.cautions))
-                    yield from rows.blocks()
-
-            stream = blocks()
-            first = next(stream, None)
-            state = None if first is None else fold(chain([first], stream))
-            for _ in stream:  # A fold may stop early; the census may not.
-                pass
-            return state, census
-
         state, census = self.source.reduce(
-            self.columns, fold_tables, lambda a, b: (merge_states(a[0], b[0]), a[1] + b[1])
+            self.columns,
+            partial(self._encoder.fold, items, fold),
+            lambda a, b: (merge_states(a[0], b[0]), a[1] + b[1]),
         )
-        self._check(census.tally)
-        self._census = self._census or census
+        self._check(census, in_order)
         return state
 
-    def _check(self, tally: Tally) -> None:
-        before = self._census.tally if self._census else tally
-        if (before.size, before.dropped) != (tally.size, tally.dropped):
-            raise DataError(
-                f"The data have changed: one pass found {before.size:,} usable rows and another "
-                f"{tally.size:,}. They must give the same rows each time they are read."
+    def _check(self, census: Census, in_order: bool) -> None:
+        """Refuse a pass that disagrees with the first. Sums do not mind the order of the rows."""
+        for name, kind in census.label_kinds:
+            if kind == "text" and (name, "number") in census.label_kinds:
+                raise DataError(
+                    f"The column {name!r} holds numbers in some chunks and text in others, so 1 "
+                    "and '1' would count as different. Give it one type in every chunk."
+                )
+        before, tally = self._census or census, census.tally
+        if (before.tally.size, before.tally.dropped) != (tally.size, tally.dropped):
+            raise _changed(
+                f"one pass found {before.tally.size:,} usable rows and another {tally.size:,}"
             )
+        if before.checksum.content != census.checksum.content:
+            raise _changed("two passes found different numbers")
+        if in_order and before.checksum.order != census.checksum.order:
+            raise _changed("two passes found the rows in different orders")
         tally.require_rows()
+        self._census = before
+
+
+def _changed(how: str) -> DataError:
+    return DataError(
+        f"The data have changed: {how}. They must give the same rows each time they are read."
+    )

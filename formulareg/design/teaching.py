@@ -9,6 +9,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from formulareg.design.frame import read_weights
 from formulareg.design.variables import depends_on_rows
@@ -18,10 +19,12 @@ from formulareg.formula.expression import reads_columns
 from formulareg.formula.sample import Measure, Sample
 from formulareg.formula.transforms import Learned
 from formulareg.numerics.arrays import Floats
-from formulareg.sources.columns import has_gaps
+from formulareg.sources.columns import has_gaps, kind_of
 from formulareg.sources.table import Source, Table
 
 Chunk = tuple[Floats, Floats | None]
+
+CHUNKED = "on data that are read in chunks"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Teaching:
     def partial_view(self) -> str | None:
         """Why code that sees the table at hand does not see the training rows one for one."""
         if self.stream:
-            return "on data that are read in chunks"
+            return CHUNKED
         return "with freq_weights" if self.freq else None
 
     def __call__(
@@ -75,7 +78,11 @@ class Teaching:
         number = expression.syntax.calls[call]
         either_state = skipping_none(merge)
 
-        def measured(table: Table) -> Any:
+        columns = list(dict.fromkeys([*expression.columns, *filter(None, [freq])]))
+        example = first.table.select(columns)
+
+        def measured(rows: Table) -> Any:
+            table = typed_like(example, rows)
             evaluation = Evaluation(expression, table, names, dict(learned))
             node = list(expression.syntax.calls)[number]
             chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(node)), table, freq)
@@ -84,8 +91,23 @@ class Teaching:
         def fold(tables: Iterator[Table]) -> Any:
             return reduce(either_state, map(measured, filter(len, tables)), None)
 
-        columns = dict.fromkeys([*expression.columns, *filter(None, [freq])])
-        return self.stream.reduce(list(columns), fold, either_state)
+        return self.stream.reduce(columns, fold, either_state)
+
+
+def is_blank(column: Any) -> bool:
+    values = getattr(column, "array", column)
+    return bool(np.all(pd.isna(values[:1])) and np.all(pd.isna(values)))
+
+
+def typed_like(example: Table, chunk: Table) -> Table:
+    """The chunk, with the example's types for the columns that are blank in it."""
+    columns = dict(chunk.columns)
+    for name, model in example.columns.items():
+        if is_blank(columns[name]) and kind_of(columns[name]) != kind_of(model):
+            empty = pd.Series(model).iloc[:0].reset_index(drop=True)
+            empty = empty.astype("string") if kind_of(model) == "text" else empty
+            columns[name] = empty.reindex(range(len(chunk))).set_axis(chunk.index)
+    return Table(columns, chunk.index)
 
 
 def skipping_none(merge: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import compress
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from formulareg.design.coding import code_terms
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.levels import Seen
 from formulareg.design.schema import Schema
-from formulareg.design.stream import StreamRows
+from formulareg.design.stream import StreamRows, label_columns
+from formulareg.design.survey import head_of, levels_in, survey
 from formulareg.design.teaching import Teaching
-from formulareg.design.variables import Values, Variable, depends_on_rows, learn, probed
+from formulareg.design.variables import Values, Variable, factor_column, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
-from formulareg.formula.categories import Categories
 from formulareg.formula.parse import Formula, parse
 from formulareg.sources.columns import Kind, kind_of
 from formulareg.sources.frames import aligned, own_vector
@@ -82,7 +80,7 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     variables, values = _learn(inputs, inputs.table, Teaching(inputs.roles.freq))
     frame = Frame(inputs.table, variables, values, inputs.roles)
     frame.tally.require_rows()
-    kinds, seen = _kinds(inputs, inputs.table), _seen(values, frame.kept)
+    kinds, seen = _kinds(inputs, inputs.table), levels_in(values, frame.kept)
     return FrameRows(_schema(inputs, kinds, variables, seen, every_level), frame)
 
 
@@ -100,11 +98,6 @@ def _learn(
         if single and variables[name].width != 1:
             raise expression.origin.error(f"{name} must be one column. Join several with +.")
     return variables, values
-
-
-def _seen(values: Mapping[str, Values], rows: np.ndarray | None) -> dict[str, Seen]:
-    factors = {name: each.data for name, each in values.items()}
-    return {n: Seen.of(data, rows) for n, data in factors.items() if isinstance(data, Categories)}
 
 
 def _kinds(inputs: Inputs, table: Table) -> dict[str, Kind]:
@@ -130,63 +123,29 @@ def _schema(
 
 def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:
     """Learn from passes that read only the columns that each step needs."""
-    source, names = inputs.source, inputs.names
-    head = _head(inputs)
-    teaching = Teaching(inputs.roles.freq, source)
-    variables, _ = _learn(inputs, head, teaching)
-    surveyed = {n: each for n, each in variables.items() if each.categorical or each.witness}
-
-    def survey(table: Table) -> dict[str, Seen]:
-        values = {name: each.on(table, names) for name, each in surveyed.items()}
-        for name, each in surveyed.items():
-            if each.witness and not probed(each, table, names, values[name]).row_wise:
-                raise depends_on_rows(each.expression, str(teaching.partial_view))
-        return _seen(values, None)
-
-    def fold(tables: Iterator[Table]) -> dict[str, Seen]:
-        return reduce(_merge_seen, map(survey, filter(len, tables)), {})
-
-    columns = {name: None for each in surveyed.values() for name in each.expression.columns}
-    seen = source.reduce(list(columns), fold, _merge_seen) if surveyed else {}
-    if not all(each.values for each in seen.values()):
-        empty = next(name for name, each in seen.items() if not each.values)
-        raise DataError(f"No rows are left to use: {empty} is missing in all. Leave it out.")
-    kinds = _kinds(inputs, head)
+    formula, roles, expressions = inputs.formula, inputs.roles, inputs.formula.expressions.values()
+    linked = {name for each in expressions if len(each.columns) > 1 for name in each.columns}
+    head = head_of(inputs.source, list(dict.fromkeys([*formula.columns, *roles.columns])), linked)
+    variables, _ = _learn(inputs, head, Teaching(roles.freq, inputs.source))
+    source = inputs.source.coding(_only_labels(variables, roles))
+    seen, kinds = survey(source, head, variables, inputs.names), _kinds(inputs, head)
 
     def coded(used: Mapping[str, list[Any]]) -> Schema:
         narrowed = {n: replace(seen[n], values=dict.fromkeys(each)) for n, each in used.items()}
         return _schema(inputs, kinds, variables, seen | narrowed, every_level)
 
-    return StreamRows(coded({}), source, inputs.roles, coded)
+    return StreamRows(coded({}), source, roles, coded)
 
 
-def _merge_seen(a: dict[str, Seen], b: dict[str, Seen]) -> dict[str, Seen]:
-    return {name: a[name] + b[name] for name in a} if a and b else a or b
-
-
-def _head(inputs: Inputs) -> Table:
-    """Some rows in which every column that has values shows them, and so its kind."""
-    columns = list(dict.fromkeys([*inputs.formula.columns, *inputs.roles.columns]))
-    head = None
-    for table in filter(len, inputs.source.tables(columns)):
-        head = table if head is None else _filled(head, table)
-        if not any(_is_blank(column) for column in head.columns.values()):
-            break
-    return head if head is not None else Table({}, pd.RangeIndex(0))
-
-
-def _is_blank(column: Any) -> bool:
-    return bool(np.all(pd.isna(column)))
-
-
-def _filled(head: Table, later: Table) -> Table:
-    """The head, with values from a later chunk in its blank columns."""
-    columns = dict(head.columns)
-    for name, column in later.columns.items():
-        if _is_blank(columns[name]) and not _is_blank(column):
-            present = pd.Series(column).dropna()
-            columns[name] = present.iloc[np.arange(len(head)) % len(present)].set_axis(head.index)
-    return Table(columns, head.index)
+def _only_labels(variables: Mapping[str, Variable], roles: Roles) -> list[str]:
+    """The columns whose values only tell levels or clusters apart."""
+    computed = {
+        name
+        for each in variables.values()
+        if not (each.categorical and factor_column(each.expression))
+        for name in each.expression.columns
+    }
+    return [name for name in label_columns(variables, roles) if name not in computed]
 
 
 def without_empty_levels(rows: DesignRows) -> DesignRows | None:
@@ -196,9 +155,9 @@ def without_empty_levels(rows: DesignRows) -> DesignRows | None:
     """
     if not isinstance(rows, StreamRows) or rows.recode is None:
         return None
-    design, counts = rows.schema.design, rows.census.level_counts
-    used = {name: list(compress(design.levels[name], count)) for name, count in counts.items()}
-    schema = rows.recode(used) if any(count.min() == 0 for count in counts.values()) else None
+    design, occurs = rows.schema.design, rows.census.occurs
+    used = {name: list(compress(design.levels[name], flags)) for name, flags in occurs.items()}
+    schema = None if rows.census.every_level_occurs else rows.recode(used)
     rows.recode = None
     if schema is None or schema.design.levels == design.levels:
         return None

@@ -32,6 +32,17 @@ class Table:
         }
         return Table(columns, self.index[rows])
 
+    def select(self, names: Sequence[str]) -> Table:
+        return Table({name: self.columns[name] for name in names}, self.index)
+
+    def labelled(self, index: pd.Index) -> Table:
+        """The same rows under other labels."""
+        columns = {
+            name: column.set_axis(index) if isinstance(column, pd.Series) else column
+            for name, column in self.columns.items()
+        }
+        return Table(columns, index)
+
     def to_frame(self) -> pd.DataFrame:
         arrays = {name: getattr(column, "array", column) for name, column in self.columns.items()}
         return pd.DataFrame(arrays, index=self.index)
@@ -41,6 +52,8 @@ class Source(ABC):
     """Rows that can be read any number of times, in the same order."""
 
     names: tuple[str, ...]  # Every column, duplicates included.
+    remote = False  # Whether the rows live in other processes, and should stay there.
+    notices_changes = False  # Whether it refuses by itself to give other rows than before.
 
     @abstractmethod
     def whole(self, names: Sequence[str]) -> Table | None:
@@ -49,6 +62,25 @@ class Source(ABC):
     @abstractmethod
     def tables(self, names: Sequence[str]) -> Iterator[Table]:
         """These columns, a chunk at a time, in this process."""
+
+    def tables_with_text(
+        self, names: Sequence[str], copied: Sequence[str]
+    ) -> Iterator[tuple[Table, pd.DataFrame]]:
+        """Each chunk, beside the `copied` columns just as they are stored: 007 stays 007."""
+        for table in self.tables(list(dict.fromkeys([*names, *copied]))):
+            yield table.select(names), table.select(copied).to_frame()
+
+    def each(self, names: Sequence[str], function: Callable[[Table], State]) -> Iterator[State]:
+        """What a function gives for each chunk with rows, computed on demand where it lives."""
+        return map(function, filter(len, self.tables(names)))
+
+    def coding(self, names: Sequence[str]) -> Source:
+        """The same rows, with these text columns as categories if that is quicker to read."""
+        return self
+
+    def stray_text(self, name: str) -> list[str]:
+        """Values, perhaps far down, that are known to have kept a column from being numbers."""
+        return []
 
     def reduce(
         self,
@@ -61,7 +93,7 @@ class Source(ABC):
 
     def map_rows(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """Join the pandas objects, row for row, that a function gives for each chunk."""
-        parts = [function(table) for table in self.tables(names)]
+        parts = [function(table) for table in self.tables(names) if len(table)]
         return pd.concat(parts) if parts else function(Table({}, pd.RangeIndex(0)))
 
     def require(self, names: Sequence[str]) -> None:

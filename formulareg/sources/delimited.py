@@ -1,0 +1,149 @@
+"""CSV files and their kin."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from formulareg.errors import DataError, check_choice, check_whole
+from formulareg.sources import files as disk
+from formulareg.sources.cells import ColumnType, Notation
+from formulareg.sources.dialect import Sheet
+from formulareg.sources.files import FileSource, find_files
+from formulareg.sources.frames import from_arrow
+from formulareg.sources.table import Source, Table
+
+Path = str | os.PathLike[str]
+
+CELL_BYTES = 24  # About what a cell takes as text, in DuckDB and in Arrow.
+
+
+def csv_file(
+    path: Path | Sequence[Path],
+    *,
+    decimal: str = ".",
+    thousands: str | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    skip: int = 0,
+    na_values: str | Iterable[str] = (),
+    date_format: str | None = None,
+) -> Source:
+    """CSV files that need more than their path, as data for any function.
+
+    path: a file, a folder, a glob or a list of them. Files may be gz, zst, bz2, xz or zip.
+    decimal, thousands: the marks in numbers, as "," and "." in 1.234,5.
+    delimiter: what separates the fields, if not a comma, a semicolon, a tab or a bar.
+    encoding: any that Python knows. A byte-order mark is heeded.
+    skip: lines above the header. A plain title is passed over without it.
+    na_values: further text that means missing, such as "?" or "#DIV/0!".
+    date_format: how dates are written, such as "%d/%m/%Y". ISO dates need none.
+    """
+    check_choice("decimal", decimal, (".", ","))
+    check_whole("skip", skip, 0)
+    for option, mark in (("thousands", thousands), ("delimiter", delimiter)):
+        if mark is not None and not (
+            isinstance(mark, str) and len(mark) == 1 and mark not in '"\n'
+        ):
+            raise DataError(f"{option} must be one character, such as ',', not {mark!r}.")
+    if thousands == decimal:
+        raise DataError(f"decimal and thousands are both {decimal!r}. Change one of them.")
+    try:
+        codecs.lookup(encoding)
+    except (LookupError, TypeError):
+        raise DataError(f"The encoding {encoding!r} is unknown. Try 'cp1252'.") from None
+    files = find_files([path] if isinstance(path, str | os.PathLike) else path)
+    if not files or disk.are_parquet(files):
+        raise DataError("csv_file needs the path of a CSV file. A Parquet path is data as it is.")
+    missing = (
+        tuple(map(str, na_values)) if pd.api.types.is_list_like(na_values) else (str(na_values),)
+    )
+    sheets = [Sheet(file, delimiter, decimal, encoding, skip) for file in files]
+    return CsvSource(sheets, Notation(decimal, thousands, date_format, missing))
+
+
+class CsvSource(FileSource):
+    """A column's type depends on all its cells, so large files are read once just to find it."""
+
+    def __init__(self, sheets: Sequence[Sheet], notation: Notation) -> None:
+        self.sheets, self.notation = sheets, notation
+        self.types: dict[str, ColumnType] = {}
+        self.small = sum(sheet.file.size for sheet in sheets) <= disk.SMALL_BYTES
+        headers = [[name for name in sheet.header if name] for sheet in sheets]
+        super().__init__([sheet.file for sheet in sheets], headers)
+
+    def stray_text(self, name: str) -> list[str]:
+        return self.types[name].stray
+
+    def tables_with_text(
+        self, names: Sequence[str], copied: Sequence[str]
+    ) -> Iterator[tuple[Table, pd.DataFrame]]:
+        self._check([*names, *copied])
+        self._find_types(names)
+        start = 0
+        for cells in self._shown(self._cells([*names, *copied])):
+            table = self._table(cells, names, start)
+            text = cells.select(range(len(names), len(names) + len(copied)))
+            columns = {name: text[at].to_pandas().array for at, name in enumerate(copied)}
+            yield table, pd.DataFrame(columns, table.index)
+            start += len(cells)
+
+    def _read_small(self, names: Sequence[str]) -> Table | None:
+        import pyarrow as pa
+
+        if not self.small:
+            return None
+        batches, held = [], 0
+        for batch in self._cells(names):
+            batches.append(batch)
+            held += batch.nbytes
+            if held > 2 * disk.SMALL_BYTES:  # Compression hid its size.
+                self.small = False
+                return None
+        if not batches:
+            return Table({name: pd.Series(dtype=float) for name in names}, pd.RangeIndex(0))
+        self._see(names, batches)
+        return self._table(pa.Table.from_batches(batches), names, 0)
+
+    def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]:
+        self._find_types(names)
+        return self._numbered(names)
+
+    def _numbered(self, names: Sequence[str]) -> Iterator[Table]:
+        start = 0
+        for cells in self._cells(names):
+            yield self._table(cells, names, start)
+            start += len(cells)
+
+    def _find_types(self, names: Sequence[str]) -> None:
+        if unknown := [name for name in names if name not in self.types]:
+            self._see(unknown, self._shown(self._cells(unknown)))
+
+    def _see(self, names: Sequence[str], batches: Iterable[Any]) -> None:
+        import pyarrow.compute as pc
+
+        types, rows = [ColumnType(name, self.notation) for name in names], 0
+        for batch in batches:
+            *columns, blank = batch.columns
+            rows += len(batch)
+            for column_type, cells in zip(types, columns, strict=True):
+                # A row of bare delimiters is counted as missing, but changes no level's name.
+                column_type.see(cells.filter(pc.invert(blank)) if blank.true_count else cells)
+        self.types, self.rows = self.types | dict(zip(names, types, strict=True)), rows
+
+    def _cells(self, names: Sequence[str]) -> Iterator[Any]:
+        rows = disk.chunk_rows(len(names) * CELL_BYTES // 8)
+        labels = [str(number) for number in range(len(names) + 1)]
+        for sheet in self.sheets:
+            for batch in sheet.batches(names, rows):
+                yield batch.rename_columns(labels)
+
+    def _table(self, cells: Any, names: Sequence[str], start: int) -> Table:
+        import pyarrow as pa
+
+        columns = {name: self.types[name].values(cells[at]) for at, name in enumerate(names)}
+        return from_arrow(pa.table(columns)).labelled(pd.RangeIndex(start, start + len(cells)))

@@ -1,0 +1,83 @@
+"""A Dask DataFrame: each partition is folded where it lives, and the states merge in a tree."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import pandas as pd
+
+from formulareg.sources.frames import PandasSource
+from formulareg.sources.table import Source, State, Table
+
+FAN_IN = 8  # States in one merge: a shallow tree, and no worker holds many at once.
+
+
+class DaskSource(Source):
+    remote = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame
+        self.names = tuple(map(str, frame.columns))
+
+    def whole(self, names: Sequence[str]) -> None:
+        return None
+
+    def tables(self, names: Sequence[str]) -> Iterator[Table]:
+        """The one way in which rows come to this process: a partition at a time."""
+        return (_table(names, part.compute()) for part in self._select(names).to_delayed())
+
+    def each(self, names: Sequence[str], function: Callable[[Table], State]) -> Iterator[State]:
+        for task in self._folds(names, lambda tables: [function(t) for t in tables if len(t)]):
+            yield from task.compute()
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        fold: Callable[[Iterator[Table]], State],
+        merge: Callable[[State, State], State],
+    ) -> State:
+        from dask import delayed
+
+        states, join = self._folds(names, fold), delayed(partial(_merge, merge), pure=False)
+        while len(states) > 1:
+            states = [join(*states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
+        return states[0].compute()
+
+    def map_rows(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
+        """A lazy Dask series or frame, partitioned as the data are."""
+        frame, apply = self._select(names), partial(_apply, function, names)
+        return frame.map_partitions(apply, meta=apply(frame._meta))
+
+    def _select(self, names: Sequence[str]) -> Any:
+        label_of = dict(zip(self.names, self.frame.columns, strict=True))
+        return self.frame[[label_of[name] for name in names or self.names[:1]]]
+
+    def _folds(self, names: Sequence[str], fold: Callable[[Iterator[Table]], Any]) -> list[Any]:
+        from dask import delayed
+
+        # As a node of its own the fold, which may hold a million levels, is in the graph once.
+        shared = delayed(fold, pure=False, traverse=False)
+        parts = self._select(names).to_delayed()
+        return [delayed(_fold, pure=False)(shared, tuple(names), part) for part in parts]
+
+
+def _table(names: Sequence[str], partition: pd.DataFrame) -> Table:
+    return PandasSource(partition).whole(names)
+
+
+def _apply(function: Callable[[Table], Any], names: Sequence[str], partition: pd.DataFrame) -> Any:
+    return function(_table(names, partition))
+
+
+def _fold(
+    fold: Callable[[Iterator[Table]], State], names: Sequence[str], partition: pd.DataFrame
+) -> State:
+    return fold(iter([_table(names, partition)]))
+
+
+def _merge(merge: Callable[[State, State], State], first: State, *others: State) -> State:
+    # A merge may add to its first state, and a task that is run again must find that unchanged.
+    return reduce(merge, others, copy.deepcopy(first))
