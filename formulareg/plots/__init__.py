@@ -1,0 +1,1 @@
+"""Numbers to matplotlib axes. matplotlib itself is imported only when something is drawn."""

@@ -1,0 +1,115 @@
+"""Figures, scales and text. Names from the data are never read as mathematics or TeX."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.errors import DataError
+from formulareg.numerics.arrays import Floats
+
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+GREY, INK = "#6b7280", "#1f2937"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": "--"}
+NAME_LENGTH = 48
+LETTERS_PER_INCH = 13  # Of text at the usual size.
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the numbers along an axis stand for."""
+
+    name: str
+    levels: Sequence[str] | None = None  # The names of the places 0, 1, 2 and so on.
+    dates: bool = False  # Whether the numbers are days since 1970, in UTC.
+    zone: Any = None  # The time zone in which to show dates.
+
+    def place(self, numbers: Floats) -> Floats:
+        """The numbers as coordinates. matplotlib counts days from an epoch that users can set."""
+        if not self.dates:
+            return numbers
+        from matplotlib.dates import date2num
+
+        return numbers + date2num(np.datetime64(0, "s"))
+
+    def mark(self, axis: Any) -> None:
+        """Give an axis its label and ticks."""
+        axis.set_label_text(short(self.name, 2 * NAME_LENGTH), **PLAIN)
+        if self.levels is not None:
+            names = [short(level) for level in self.levels]
+            room, slant = _letters_across(axis.axes) // max(len(names), 1) - 1, {}
+            if axis.axis_name == "x" and len(max(" ".join(names).split() or " ", key=len)) > room:
+                slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+            elif axis.axis_name == "x":
+                names = [textwrap.fill(name, room) for name in names]
+            axis.set_ticks(range(len(names)), names, **PLAIN, **slant)
+        elif self.dates:
+            from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+            axis.axis_date(self.zone)
+            axis.set_major_locator(locator := AutoDateLocator(self.zone))
+            axis.set_major_formatter(ConciseDateFormatter(locator, self.zone))
+
+
+def logarithmic(axis: Any, values: Floats) -> None:
+    """A logarithmic axis with plain numbers, at 1, 2 and 5 if the values span few powers of ten."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    if np.nanmax(values) <= 1000 * np.nanmin(values):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def panels(given: Any, side: int = 1, size: tuple[float, float] = (7, 4.6)) -> list[Any]:
+    """The caller's axes, or those of a new figure: side × side of them."""
+    import matplotlib.pyplot as plt
+
+    if given is None:
+        grid = plt.subplots(side, side, figsize=size, layout="constrained", squeeze=False)[1]
+        for ax in grid.flat:
+            ax.spines[["top", "right"]].set_visible(False)
+        return list(grid.flat)
+    axes = list(np.ravel(given))
+    if len(axes) != side**2 or not all(isinstance(ax, plt.Axes) for ax in axes):
+        raise DataError(
+            f"This plot needs {side**2} matplotlib axes, as from plt.subplots({side}, {side})[1], "
+            f"and was given {len(axes)} of the type {type(axes[0] if axes else given).__name__}."
+        )
+    return axes
+
+
+def short(name: object, most: int = NAME_LENGTH) -> str:
+    """One line, without its middle if it is long: names often differ only at their ends."""
+    text = " ".join(str(name).split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def title(ax: Any, heading: str, notes: Sequence[str] = ()) -> None:
+    """A heading, and under it what a reader must know, wrapped to the width of the axes."""
+    width = _letters_across(ax)
+    lines = textwrap.wrap(heading, width, max_lines=2) + textwrap.wrap("; ".join(notes), width)
+    ax.set_title("\n".join(lines), fontsize="medium", color=INK, **PLAIN)
+
+
+def legend(ax: Any, artists: Sequence[Any], heading: str | None = None, **placing: Any) -> None:
+    """Name these artists by their labels, after whatever the axes' legend already names."""
+    handles, names = list(artists), [short(artist.get_label()) for artist in artists]
+    if (earlier := ax.get_legend()) is not None:
+        handles = [*earlier.legend_handles, *handles]
+        names = [*(text.get_text() for text in earlier.get_texts()), *names]
+    # The names go in afterwards, because matplotlib drops those that start with an underscore.
+    box = ax.legend(handles, [" "] * len(names), fontsize="small", edgecolor="none", **placing)
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set(text=name, **PLAIN)
+    box.set_title(heading and short(heading), prop={"size": "small"})
+    box.get_title().set(**PLAIN)
+
+
+def _letters_across(ax: Any) -> int:
+    return max(20, int(LETTERS_PER_INCH * ax.bbox.width / ax.figure.dpi))

@@ -1,0 +1,45 @@
+"""Coefficients: with their intervals, and along a path of penalties."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats
+from formulareg.plots.canvas import GREY, GUIDE, Scale, legend, logarithmic
+from formulareg.report.numbers import number
+
+NAMED_PATHS = 10  # The colours in matplotlib's cycle.
+
+
+def estimates(ax: Any, names: Sequence[str], values: Floats, margins: Floats | None) -> None:
+    """A line for each, the first on top. Values are also written, as their scales may differ."""
+    places = np.arange(len(names))
+    ax.axvline(0, **GUIDE)
+    (dots,) = ax.plot(values, places, "o", markersize=5, zorder=3)
+    if margins is not None:
+        ax.hlines(places, values - margins, values + margins, color=dots.get_color(), linewidth=2)
+    style = {"xycoords": ("axes fraction", "data"), "va": "center", "fontsize": "small"}
+    for place, value in enumerate(values):
+        ax.annotate("aliased" if np.isnan(value) else number(value), (1.01, place), **style)
+    Scale("coefficient").mark(ax.xaxis)
+    Scale("", names).mark(ax.yaxis)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(axis="y", color=GREY, alpha=0.15)
+
+
+def paths(ax: Any, penalties: Floats, values: Floats, names: Sequence[str], chosen: float) -> None:
+    """Values (penalties, names). Those that reach furthest from zero are coloured and named."""
+    from matplotlib.collections import LineCollection
+
+    order = np.argsort(-np.abs(values).max(axis=0), kind="stable")
+    others = [np.column_stack([penalties, values[:, at]]) for at in order[NAMED_PATHS:]]
+    ax.add_collection(LineCollection(others, color=GREY, alpha=0.3, linewidth=0.6, zorder=1))
+    lines = [ax.plot(penalties, values[:, at], label=names[at])[0] for at in order[:NAMED_PATHS]]
+    if chosen > 0:
+        lines.append(ax.axvline(chosen, label=f"penalty {number(chosen)}", **GUIDE))
+    logarithmic(ax.xaxis, penalties)
+    ax.set(xlabel="penalty", ylabel="coefficient × SD of its column")
+    legend(ax, lines, loc="upper left", bbox_to_anchor=(1, 1))

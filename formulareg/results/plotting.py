@@ -1,1 +1,0 @@
-"""From a result to the numbers behind each plot."""

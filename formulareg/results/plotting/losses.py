@@ -1,0 +1,102 @@
+"""The loss by epoch, and the error by setting."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import DataError, did_you_mean, listing
+from formulareg.inference.leverage import loo_mse
+from formulareg.numerics.arrays import Bools
+from formulareg.plots import canvas
+from formulareg.plots.canvas import Scale
+from formulareg.plots.losses import Losses, draw
+from formulareg.results.plotting.naming import heading, method
+from formulareg.solvers import least_squares
+
+if TYPE_CHECKING:
+    from formulareg.results.descent import DescentResult
+
+_LOSSES = {"squared": "squared error", "absolute": "absolute error", "huber": "Huber loss"}
+_ERRORS = {"mse_train": "training", "mse_test": "test", "mse_cv": "cross-validated"}
+_MSE = Scale("mean squared error")
+
+
+def history(result: DescentResult, ax: Any) -> Any:
+    losses, (ax,) = result.history, canvas.panels(ax)
+    label = method(result).partition(", ")[2] or "batch"
+    canvas.title(ax, f"Gradient descent: {result.model.formula}")
+    scale = Scale(f"mean {_LOSSES[result._solution.loss]} of {result.response}")
+    draw(
+        ax, losses.index.to_numpy(float), [Losses(label, losses.to_numpy())], Scale("epoch"), scale
+    )
+    return ax
+
+
+def path(result: Any, ax: Any) -> Any:
+    """KNN is shown beside least squares, which a penalised path reaches at its own end."""
+    table, label, baselines = result.path, "cross-validated", []
+    setting = table.index.name
+    if setting == "k":
+        label, linear = "leave-one-out", loo_mse(result._rows, least_squares.solve(result._rows)[0])
+        baselines = [("least squares", linear)] if np.isfinite(linear) else []
+    mse, se = table.mse_cv.to_numpy(), table.mse_cv_se.to_numpy()
+    errors = Losses(f"{label} ± 1 SE", mse, se, baselines)
+    chosen, (ax,) = getattr(result, setting), canvas.panels(ax)
+    canvas.title(ax, heading(result))
+    mark = f"{setting} = {chosen:.3g}", chosen
+    draw(ax, table.index.to_numpy(float), [errors], Scale(setting), _MSE, mark)
+    return ax
+
+
+def plot_errors(
+    table: pd.DataFrame,
+    baseline: Hashable | Mapping[str, float] = None,
+    xlabel: str | None = None,
+    ax: Any = None,
+) -> Any:
+    """The errors in a table from `compare` against its index, such as K, a degree or a penalty.
+
+    A baseline is a level line. It is the label of a row, or a dict such as {"linear": 2.9} of
+    names and errors. In an index of numbers, rows that are named by text are baselines too.
+    Returns the axes.
+    """
+    columns = [name for name in _ERRORS if name in getattr(table, "columns", ())]
+    if not columns or table.empty:
+        raise DataError(f"Pass a table from compare(), with rows and one of {listing(_ERRORS)}.")
+    numeric = np.array([isinstance(label, Real) for label in table.index])
+    x, level = Scale(xlabel or str(table.index.name or "")), ~numeric & numeric.any()
+    if baseline is not None and not isinstance(baseline, Mapping):
+        level |= _is_row(table, baseline)
+    if numeric.any():
+        rows = table[numeric].set_axis(table.index[numeric].astype(float)).sort_index()
+        settings = rows.index.to_numpy()
+    else:
+        rows = table[~level]
+        x, settings = Scale(x.name, list(rows.index)), np.arange(len(rows), dtype=float)
+    baselines = table[level].rename(lambda n: f"{x.name} {n}".strip() if isinstance(n, Real) else n)
+    measures = []
+    for column in columns:
+        label, last = _ERRORS[column], column == columns[-1]
+        lines = [(f"{name}, {label}", error) for name, error in baselines[column].items()]
+        lines = lines if last or column != "mse_train" else []
+        lines += list(baseline.items()) if last and isinstance(baseline, Mapping) else []
+        errors = rows[f"{column}_se"].to_numpy(float) if f"{column}_se" in rows else None
+        label += " ± 1 SE" * (errors is not None)
+        measures.append(Losses(label, rows[column].to_numpy(float), errors, lines))
+    (ax,) = canvas.panels(ax)
+    draw(ax, settings, measures, x, _MSE)
+    return ax
+
+
+def _is_row(table: pd.DataFrame, label: Hashable) -> Bools:
+    if not isinstance(label, Hashable) or label not in table.index.tolist():
+        raise DataError(
+            f"The table has no row {label!r}.{did_you_mean(label, table.index)} "
+            "For an error from elsewhere, pass baseline={'linear': error}."
+        )
+    return np.array([each == label for each in table.index])
