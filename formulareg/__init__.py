@@ -13,6 +13,9 @@ from formulareg.errors import (
     FormularegWarning,
 )
 from formulareg.fitting import Model, design_matrices, fit
+from formulareg.loading import load
+from formulareg.results.comparing import anova, table
+from formulareg.validation import validate
 
 __version__ = "0.1.0"
 
@@ -23,7 +26,11 @@ __all__ = [
     "FormularegError",
     "FormularegWarning",
     "Model",
+    "anova",
     "design_matrices",
     "fit",
+    "load",
     "load_dataset",
+    "table",
+    "validate",
 ]

@@ -148,7 +148,7 @@ class Frame:
             size=size,
             nobs=size if freq is None else round(freq.sum()),
             dropped=dropped,
-            weightless=0 if weightless is None else self._count(unused) - dropped,
+            weightless=self._weightless(weightless, missing),
             missing=dict(self._culprits(gaps)),
             log_weights=float(np.sum(logs if freq is None else logs * freq))
             if precision is not None
@@ -166,6 +166,13 @@ class Frame:
         if self.freq is None:
             return int(np.count_nonzero(mask))
         return round(np.nan_to_num(self.freq[mask], nan=1).sum())
+
+    def _weightless(self, weightless: Bools | None, missing: Bools | None) -> int:
+        """A row with a frequency of zero counts once, so that it is not left out unseen."""
+        if weightless is None:
+            return 0
+        rows = weightless if missing is None else weightless & ~missing
+        return max(self._count(rows), int(np.count_nonzero(rows)))
 
     def _culprits(self, gaps: dict[str, Bools]) -> Iterable[tuple[str, int]]:
         """The columns behind each variable's missing rows, or else the variable itself."""

@@ -128,8 +128,11 @@ class Evaluation:
         if name in self.names and (callable(self.names[name]) or not called):
             self.opaque |= np.ndim(self.names[name]) > 0
             return self.names[name]
-        if name in vocabulary.VOCABULARY or hasattr(builtins, name):
-            return vocabulary.VOCABULARY.get(name, getattr(builtins, name, None))
+        if name in vocabulary.VOCABULARY:
+            return vocabulary.VOCABULARY[name]
+        # A constant that shadows a built-in must not smuggle it past the check of saved formulas.
+        if name not in self.names and hasattr(builtins, name):
+            return getattr(builtins, name)
         raise ValueError(f"{name} is not a function")
 
     def _is_column(self, value: Any) -> bool:

@@ -46,6 +46,8 @@ class CheckedExpansion(Evaluator):
         return self.known[tree]
 
     def _check(self, tree: Any) -> None:
+        if tree.type == "PYTHON_EXPR":
+            tree.token.extra = tree.token.extra.strip()  # patsy fails on a leading space.
         negated = tree.type == "-" and len(tree.args) == 1
         if negated and tree.args[0].type not in ("ZERO", "ONE"):
             raise self._arithmetic(tree, "A term cannot be negated here.")

@@ -17,6 +17,7 @@ from formulareg.formula.origin import Origin
 from formulareg.formula.spelling import STRING, Respelling, display_name
 
 MAX_DEPTH = 200  # Of operations within one term. The evaluator recurses this deep.
+_TOO_DEEP = f"A term may nest at most {MAX_DEPTH} operations. Compute it as a column first."
 
 _ASKS_ABOUT_MISSING = frozenset(
     "fillna isna notna isnull notnull isnan nan_to_num is_na ffill bfill interpolate".split()
@@ -39,12 +40,16 @@ class Expression:
 
     name: str
     columns: tuple[str, ...]
-    origin: Origin = field(repr=False)
+    place: Origin | None = field(default=None, repr=False, metadata={"saved": False})
+
+    @property
+    def origin(self) -> Origin:
+        """Where errors point: into the formula if that is known, or else at the name."""
+        return self.place or Origin(self.name, 0, len(self.name))
 
     @classmethod
-    def parse(cls, name: str, columns: Collection[str], origin: Origin | None = None) -> Expression:
+    def parse(cls, name: str, columns: Collection[str], origin: Origin) -> Expression:
         """Read the code against all the columns of a table, keeping the names of those used."""
-        origin = origin or Origin(name, 0, len(name))
         syntax = Syntax(name, columns, origin)
         expression = cls(name, tuple(syntax.columns), origin)
         expression.__dict__["syntax"] = syntax
@@ -55,7 +60,7 @@ class Expression:
         return Syntax(self.name, self.columns, self.origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.name, self.columns, self.origin)
+        return Expression, (self.name, self.columns, self.place)
 
 
 class Syntax:
@@ -64,18 +69,20 @@ class Syntax:
     def __init__(self, name: str, known: Collection[str], origin: Origin) -> None:
         self.known, self.origin = known, origin
         self.columns: dict[str, None] = {}
-        self.required: dict[str, None] = {}  # A row is missing if one of these is.
         self.free: dict[str, bool] = {}  # Other names, and whether each stands where data would.
         self.calls: dict[ast.Call, int] = {}  # Numbered, as the keys of what they learn.
         self.tree: ast.expr
         self._column_of: dict[str, str] = {}
         self._bound: set[str] = set()
+        self._asked: set[str] = set()
         if name in known and display_name(name) == name:
             self.tree = self._column(name, exact=False, asked=False)
         else:
             tree = self._parse(name)
             self._bound = set(_bound_names(tree))
             self.tree = self._visit(tree, 0, exact=0, asked=False, data=True)
+        # A row is missing if one of these is.
+        self.required = [column for column in self.columns if column not in self._asked]
 
     @property
     def bare_column(self) -> str | None:
@@ -90,7 +97,9 @@ class Syntax:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(code.strip(), mode="eval").body
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+        except (RecursionError, MemoryError):
+            raise self.origin.error(_TOO_DEEP) from None
+        except (SyntaxError, ValueError):
             nearest = did_you_mean(self.origin.quoted, self.known)
             raise self.origin.error(
                 f"Cannot read this term.{nearest} Join terms with an operator such as +, and put "
@@ -99,8 +108,8 @@ class Syntax:
 
     def _column(self, column: str, exact: bool, asked: bool) -> ColumnNode:
         self.columns[column] = None
-        if not asked:
-            self.required[column] = None
+        if asked:
+            self._asked.add(column)
         node = ColumnNode(id=f"_read_{list(self.columns).index(column)}_", ctx=ast.Load())
         node.column, node.exact = column, exact
         return node
@@ -108,9 +117,7 @@ class Syntax:
     def _visit(self, node: Any, depth: int, exact: int, asked: bool, data: bool) -> Any:
         """`exact` is 2 within a factor's values, 1 within a comparison and otherwise 0."""
         if depth > MAX_DEPTH:
-            raise self.origin.error(
-                f"A term may nest at most {MAX_DEPTH} operations. Compute it as a column first."
-            )
+            raise self.origin.error(_TOO_DEEP)
 
         def visit(child: Any, exact: int = 0, asked: bool = asked, data: bool = data) -> Any:
             return self._visit(child, depth + 1, exact, asked, data)

@@ -24,7 +24,9 @@ _TWIN_LIBRARIES = ("math", "numpy", "patsy", "builtins")
 _HARMLESS_ATTRIBUTES = (
     vocabulary.ROW_WISE_ATTRIBUTES
     | vocabulary.SUMMARY_ATTRIBUTES
-    | {"pi", "e", "inf", "nan", "cut", "map", "replace", "shift", "diff", "rank", "cumsum", "qcut"}
+    | vocabulary.ACROSS_ROWS_ATTRIBUTES - {"rolling", "expanding", "ewm", "groupby", "interpolate"}
+    | {"pi", "e", "inf", "nan", "cut", "map", "replace", "contains", "split", "get", "arange"}
+    | {"array", "linspace", "Timestamp", "Timedelta", "to_datetime", "to_numeric", "Categorical"}
 )
 _HARMLESS_NODES = (
     *(ast.Name, ast.Constant, ast.Call, ast.keyword, ast.Attribute, ast.Subscript, ast.Slice),

@@ -124,7 +124,7 @@ def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
     try:
         stand_ins = [f"\0{number}\0" for number in range(len(columns))]
         constraint = patsy.DesignInfo(stand_ins or ["\0"]).linear_constraint(coded)
-    except (patsy.PatsyError, ValueError, RecursionError) as error:
+    except (patsy.PatsyError, IndexError, ValueError, RecursionError) as error:
         raise FormulaError(
             f"Cannot read {text!r} as linear hypotheses. Write them as in 'a = b' or "
             "'a + 2*b = 1, c = 0'."

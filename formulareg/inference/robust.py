@@ -43,7 +43,7 @@ def uncertainty(
         if len(counts) > 1 and (covariance.diagonal() < 0).any():
             notes = ("Two-way clustering gave a negative variance, shown as NaN. Cluster one way.",)
     elif cov_type == "HAC":
-        lags = int(4 * (rows.nobs / 100) ** (2 / 9)) if lags is None else lags  # Newey and West.
+        lags = newey_west_lags(rows.nobs, lags)
         covariance, label = _newey_west(rows, solution, lags), f"HAC standard errors (lags: {lags})"
     else:
         covariance = _heteroskedastic(rows, solution, {"HC2": 1, "HC3": 2}.get(cov_type, 0))
@@ -55,6 +55,11 @@ def uncertainty(
                 "only row of a level does. Remove such rows, or use HC1.",
             )
     return Uncertainty(covariance, df, label, not solution.perfect, notes)
+
+
+def newey_west_lags(nobs: int, lags: int | None) -> int:
+    """The lags given, or else Newey and West's rule."""
+    return int(4 * (nobs / 100) ** (2 / 9)) if lags is None else lags
 
 
 @dataclass

@@ -27,7 +27,7 @@ class Layout:
     @property
     def block_rows(self) -> int:
         """Rows in a block: enough that work done once for each column is a small share."""
-        fitting_cache = BLOCK_CELLS // (len(self.dense) + self.outputs)
+        fitting_cache = BLOCK_CELLS // max(len(self.dense) + self.outputs, 1)
         rows = min(max(fitting_cache, FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         return max([rows, *(len(group) // 4 for group in self.groups)])
 

@@ -41,6 +41,7 @@ GROWTH_IF_SMALL, GROWTH_IF_LARGE = 1e3, 1e5
 UNRELIABLE_GROWTH = 1e13  # Past this a pivot may be noise, and later columns must not lean on it.
 # A pass over this many weak dummies would be slow, and their counts settle the matter anyway.
 MANY_DUMMIES = 32
+DUMMY_GROWTH = 1e7
 MOST_PASSES = 50  # Each pass resolves five digits of every weak column; real designs need four.
 SPARSE_LIFT_FROM = 100
 
@@ -62,7 +63,7 @@ class Factor:
     span: Span
     norms: Floats  # (p,) The weighted norm of each column of X.
     output_products: Floats  # (t, r) y'W X lift
-    growth: float  # How much rounding in the cross-products is magnified.
+    cancellation: float  # The most by which the terms of a replaced column exceed it, or 1.
     small: bool
 
     @property
@@ -85,15 +86,15 @@ def factorise(rows: Rows, absorb: bool = True) -> Factor:
         gram = rows.reduce(partial(cross_products, basis), add)
         if not np.isfinite(gram.matrix.trace()):
             raise DataError("Squares of the data overflow. Rescale values above 1e150.")
-        norms = _column_norms(basis, gram) if norms is None else norms
-        attempt = _Attempt(basis, gram, norms)
+        norms = column_norms(basis, gram) if norms is None else norms
+        attempt = Attempt(basis, gram, norms)
         if not len(attempt.weak):
             return attempt.factor()
         basis = attempt.better_basis()
     raise DataError("The columns are too nearly dependent to separate. Remove some terms.")
 
 
-def _column_norms(basis: Basis, gram: Gram) -> Floats:
+def column_norms(basis: Basis, gram: Gram) -> Floats:
     layout, free = basis.layout, basis.free
     squares, sums = np.empty(layout.width), np.zeros(layout.width)
     squares[free], sums[free] = gram.matrix.diagonal()[: len(free)], gram.matrix[0, : len(free)]
@@ -104,7 +105,7 @@ def _column_norms(basis: Basis, gram: Gram) -> Floats:
     return np.sqrt(np.abs(squares))
 
 
-class _Attempt:
+class Attempt:
     """The Cholesky factor of one pass, and its verdict on each free column."""
 
     def __init__(self, basis: Basis, gram: Gram, norms: Floats) -> None:
@@ -167,6 +168,9 @@ class _Attempt:
         skipped = np.isinf(self.growth[doubtful])
         dummies = self.basis.layout.indicator[self.basis.free[doubtful]]
         dummies &= ~np.isin(self.basis.free[doubtful], self.basis.replaced)
+        # An independent dummy keeps about the weight of a row. That must be far above the noise.
+        clear_cut = self.squares[doubtful] < DUMMY_GROWTH * self.gram.lightest
+        dummies &= np.where(skipped, clear_cut, self.growth[doubtful] < DUMMY_GROWTH)
         settled = self.vanished[doubtful] | (dummies & (dummies.sum() > MANY_DUMMIES))
         aliased = settled & skipped
         unsettled = doubtful[~settled]
@@ -215,8 +219,16 @@ class _Attempt:
             span=Span.from_null_vectors(mask, null, self.norms, self.gram.weight),
             norms=self.norms,
             output_products=self.matrix[count:, kept],
-            growth=float(self.growth[kept].max(initial=1.0)),
+            cancellation=self._cancellation(),
             small=self.small,
+        )
+
+    def _cancellation(self) -> float:
+        if not len(self.basis.replaced):
+            return 1.0
+        replaced = np.intersect1d(self.basis.free.searchsorted(self.basis.replaced), self.kept)
+        return float(
+            np.sqrt(self._sizes(self.lift[:, replaced]) / self.squares[replaced]).max(initial=1)
         )
 
     def _null_vectors(self) -> Matrix:

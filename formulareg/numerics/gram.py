@@ -73,13 +73,15 @@ class Gram:
 
     size: int
     weight: float  # Σw
+    lightest: float  # The smallest weight.
     matrix: Floats  # (q + t, q + t)
     level_weights: Floats | None = None  # (L,) The absorbed factor's diagonal block.
     level_sums: Matrix | None = None  # (L, q + t) Its products with the rest.
 
     def __add__(self, other: Gram) -> Gram:
+        lightest = min(self.lightest, other.lightest)
         merged = Gram(
-            self.size + other.size, self.weight + other.weight, self.matrix + other.matrix
+            self.size + other.size, self.weight + other.weight, lightest, self.matrix + other.matrix
         )
         if self.level_weights is not None:
             merged.level_weights = self.level_weights + other.level_weights
@@ -107,7 +109,7 @@ class _Sums:
 
     def __init__(self, basis: Basis) -> None:
         layout = basis.layout
-        self.basis, self.size, self.weight = basis, 0, 0.0
+        self.basis, self.size, self.weight, self.lightest = basis, 0, 0.0, np.inf
         self.held = len(basis.shift) + len(basis.replaced)
         self.spans: dict[int, slice] = {}  # Each has a last place for rows in no column.
         end = self.held
@@ -125,6 +127,7 @@ class _Sums:
     def add(self, block: Block) -> None:
         self.size += len(block)
         self.weight += len(block) if block.weights is None else block.weights.sum()
+        self.lightest = min(self.lightest, 1.0 if block.weights is None else block.weights.min())
         table = self.basis.apply(block)
         root = None if block.weights is None else np.sqrt(block.weights)
         if root is not None:
@@ -152,7 +155,7 @@ class _Sums:
     def gram(self) -> Gram:
         basis, layout = self.basis, self.basis.layout
         if not layout.groups and not len(basis.replaced):
-            return Gram(self.size, self.weight, self.dense)
+            return Gram(self.size, self.weight, self.lightest, self.dense)
         place = np.empty(layout.width + layout.outputs, dtype=np.intp)
         outputs = np.arange(layout.width, len(place))
         place[np.concatenate([layout.dense, outputs])] = np.arange(len(basis.shift))
@@ -162,7 +165,7 @@ class _Sums:
         order = place[np.concatenate([basis.free, outputs])]
         pairs = self.pairs + np.triu(self.pairs, 1).T
         full = np.block([[self.dense], [self.dense[:, self.held :].T, pairs]])
-        gram = Gram(self.size, self.weight, full[np.ix_(order, order)])
+        gram = Gram(self.size, self.weight, self.lightest, full[np.ix_(order, order)])
         if basis.absorbed is not None:
             gram.level_weights = self.level_dense[-1, :-1]
             parts = [sparse().csr_array(self.level_dense[:-1].T), self.level_pairs.total()]

@@ -114,6 +114,8 @@ class _Table:
             cells = "".join(
                 " " * (self.widths[c] - _width(row[c + 1])) + row[c + 1] for c in columns
             )
+        if not (name or cells.strip()) and row is not self.header:
+            return []
         spare = len(cells) - len(cells.lstrip()) - 2
         if _width(name) <= self.names + spare:
             gap = self.names + spare + 2 - _width(name)

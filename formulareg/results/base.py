@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,7 +21,7 @@ from formulareg.numerics.rows import Rows
 from formulareg.report.document import Report
 from formulareg.report.numbers import counted, number
 from formulareg.results import plotting, predicting
-from formulareg.results.record import Record, fact
+from formulareg.results.record import UNSAVED_VALUES, Record, fact
 
 if TYPE_CHECKING:
     from formulareg.fitting import Model
@@ -157,17 +158,10 @@ class Result(ABC):
         )
         about = [f"{counted(self.nobs, 'row')}{repeats}, {dropped} dropped"]
         if (weights := self.model.weights) is not None:
-            about.append(f"weighted by {weights}" if isinstance(weights, str) else "weighted")
-        body = self._summary()
-        return Report(
-            f"{body.title}: {formula}{output}",
-            [*about, *body.about],
-            body.header,
-            body.sections,
-            body.figures,
-            self.notes,
-            body.widths,
-        )
+            named = isinstance(weights, str) and weights != UNSAVED_VALUES
+            about.append(f"weighted by {weights}" if named else "weighted")
+        body, title = self._summary(), f"{self._method_name()}: {formula}{output}"
+        return replace(body, title=title, about=[*about, *body.about], notes=self.notes)
 
     def predict(
         self,
@@ -283,8 +277,11 @@ class Result(ABC):
     def _likelihood(self) -> Likelihood: ...
 
     @abstractmethod
+    def _method_name(self) -> str: ...
+
+    @abstractmethod
     def _summary(self) -> Report:
-        """The method's own part of the summary, with its name as the title."""
+        """The method's own part of the summary."""
 
 
 def missing_attribute(result: Any, name: str) -> str:

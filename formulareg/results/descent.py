@@ -41,6 +41,9 @@ class DescentResult(LinearResult):
         log, variance = huber_likelihood(self._rows, self._solution)
         return risk.Likelihood("Huber", variance, log)
 
+    def _method_name(self) -> str:
+        return "Gradient descent"
+
     def _summary(self) -> Report:
         solution, size = self._solution, self.model.options.batch_size
         loss = f"{solution.loss} loss"
@@ -50,4 +53,4 @@ class DescentResult(LinearResult):
         outcome = "converged in" if self.converged else "not converged after"
         about = [loss, steps, f"{outcome} {counted(len(solution.history), 'epoch')}"]
         figures = self._risk_figures(), self._likelihood_figures()
-        return self._estimates_summary("Gradient descent", about, *figures)
+        return self._table(about, *figures)

@@ -88,6 +88,9 @@ class KnnResult(Result):
             return ()
         return ("k is the number of rows, so no row can be left out: those figures are NaN.",)
 
+    def _method_name(self) -> str:
+        return "KNN"
+
     def _summary(self) -> Report:
         options = self.model.options
         metric = (
@@ -101,4 +104,4 @@ class KnnResult(Result):
             f"Leave-one-out MSE {number(self.loo_mse)}",
         ]
         in_sample = [f"Training {figure}" for figure in self._risk_figures()]
-        return Report("KNN", about, figures=[left_out, in_sample, [variance], [likelihood]])
+        return Report(about=about, figures=[left_out, in_sample, [variance], [likelihood]])

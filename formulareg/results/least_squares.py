@@ -19,7 +19,7 @@ from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
 from formulareg.results.linear import InferentialResult
-from formulareg.results.record import Record, fact
+from formulareg.results.record import UNSAVED_VALUES, Record, fact
 
 
 class LeastSquaresResult(InferentialResult):
@@ -135,7 +135,7 @@ class LeastSquaresResult(InferentialResult):
 
     def _noise(self, alpha: float, weights: Any) -> tuple[float, Any]:
         if weights is None and self.model.weights is not None:
-            if not isinstance(self.model.weights, str):
+            if not isinstance(self.model.weights, str) or self.model.weights == UNSAVED_VALUES:
                 raise DataError(
                     "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
                 )
@@ -149,10 +149,14 @@ class LeastSquaresResult(InferentialResult):
                       "t and p are undefined.",)  # fmt: skip
         elif self._solution.perfect:
             notes += ("The fit is perfect, to within rounding, so t and p are undefined.",)
+        elif self.df_model and np.isnan(self.fvalue) and not notes:
+            notes += ("There is no overall F: these errors cannot test so many terms at once.",)
         return notes
 
+    def _method_name(self) -> str:
+        return "WLS" if self.model.weights is not None or self.model.method == "wls" else "OLS"
+
     def _summary(self) -> Report:
-        weighted = self.model.weights is not None or self.model.method == "wls"
         centring = "R²" if self._constant is not None else "Uncentred R²"
         fit = [f"{centring} {number(self.rsquared)} (adjusted {number(self.rsquared_adj)})"]
         if not np.isnan(self.fvalue):
@@ -160,8 +164,8 @@ class LeastSquaresResult(InferentialResult):
             fit.append(f"{test}, {p_clause(self.f_pvalue)}")
         variance, likelihood = self._likelihood_figures()
         loo = "undefined" if np.isnan(self.loo_mse) else number(self.loo_mse)
-        return self._inference_summary(
-            "WLS" if weighted else "OLS",
+        return self._table(
+            self._error_facts(),
             fit,
             [variance, f"Residual SD {number(self.scale**0.5)}", f"Leave-one-out MSE {loo}"],
             [likelihood, *self._criteria_figures()],

@@ -136,9 +136,19 @@ class LinearResult(Result):
             if len(span) >= FOLD_FROM and any(name in design.levels for name in term)
         }
 
-    def _estimates_summary(self, title: str, about: list[str], *figures: list[str]) -> Report:
-        rows = coefficients.rows(self._names, {"estimate": self._estimates}, self._folded)
-        return Report(title, about, ["", "Estimate"], [rows], figures, (), coefficients.WIDTHS[:1])
+    def _listed_columns(self) -> dict[str, Floats]:
+        """The columns of a table of coefficients. Folded terms need no values."""
+        return {"estimate": self._estimates}
+
+    def _table(self, about: list[str], *figures: list[str]) -> Report:
+        columns = self._listed_columns()
+        return Report(
+            about=about,
+            header=coefficients.HEADER[: len(columns) + 1],
+            sections=[coefficients.rows(self._names, columns, self._folded)],
+            figures=figures,
+            widths=coefficients.WIDTHS[: len(columns)],
+        )
 
 
 class InferentialResult(LinearResult):
@@ -235,16 +245,17 @@ class InferentialResult(LinearResult):
             f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."
         )
 
-    def _inference_summary(self, title: str, *figures: list[str]) -> Report:
-        uncertainty, folded = self._uncertainty, self._folded
+    def _listed_columns(self) -> dict[str, Floats]:
+        if not (folded := self._folded):
+            return self._uncertainty.columns(self._estimates, self._errors, 0.05)
+        # The errors of a million levels would take long, and are not printed.
         shown = coefficients.unfolded(len(self._names), folded)
         errors = np.full(len(self._names), np.nan)
-        if folded:  # The errors of a million levels would take long, and are not printed.
-            errors[shown] = standard_errors(uncertainty.covariance.diagonal(shown))
-        columns = uncertainty.columns(self._estimates, errors if folded else self._errors, 0.05)
-        about = [uncertainty.label, f"t({uncertainty.df})"]
-        rows = coefficients.rows(self._names, columns, folded)
-        return Report(title, about, coefficients.HEADER, [rows], figures, (), coefficients.WIDTHS)
+        errors[shown] = standard_errors(self._uncertainty.covariance.diagonal(shown))
+        return self._uncertainty.columns(self._estimates, errors, 0.05)
+
+    def _error_facts(self) -> list[str]:
+        return [self._uncertainty.label, f"t({self._uncertainty.df})"]
 
     def _criteria_figures(self) -> list[str]:
         return [f"AIC {number(self.aic, 1)}", f"BIC {number(self.bic, 1)}"]

@@ -70,6 +70,9 @@ class PenalisedResult(LinearResult):
     def _likelihood(self) -> risk.Likelihood:
         return risk.gaussian(self._risk.squared, self.nobs, self._record.tally.log_weights)
 
+    def _method_name(self) -> str:
+        return _TITLES[self.model.method]
+
     def _summary(self) -> Report:
         solution, tuned = self._solution, self._solution.penalties is not None
         about = [f"penalty {number(self.penalty)}{', by cross-validation' * tuned}"]
@@ -79,4 +82,4 @@ class PenalisedResult(LinearResult):
             error = solution.cv_mse[np.abs(solution.penalties - self.penalty).argmin()]
             size.append(f"Cross-validated MSE {number(error)}")
         figures = self._risk_figures(), size, self._likelihood_figures()
-        return self._estimates_summary(_TITLES[self.model.method], about, *figures)
+        return self._table(about, *figures)

@@ -86,4 +86,5 @@ def evaluate(
 
 
 def _risk_of(block: Block, output: int, residuals: Floats) -> Risk | None:
-    return Risk.of(block.y[output], residuals, block.weights) if len(block) else None
+    y = block.y[output] if block.offset is None else block.y[output] + block.offset
+    return Risk.of(y, residuals, block.weights) if len(block) else None

@@ -39,10 +39,13 @@ class QuantileResult(InferentialResult):
             solution.check_loss, solution.q, self.nobs, self._record.tally.log_weights
         )
 
+    def _method_name(self) -> str:
+        return "LAD" if self.model.method == "lad" else f"Quantile {self._solution.q:g}"
+
     def _summary(self) -> Report:
         variance, likelihood = self._likelihood_figures()
-        return self._inference_summary(
-            "LAD" if self.model.method == "lad" else f"Quantile {self._solution.q:g}",
+        return self._table(
+            self._error_facts(),
             [f"Pseudo-R² {number(self.prsquared)}", *self._risk_figures()],
             [variance, f"Objective {number(self.objective)}"],
             [likelihood, *self._criteria_figures()],

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
+# Stands for weights or clusters that were given as values, which a saved model does not hold.
+UNSAVED_VALUES = "(values that were not saved)"
+
 
 @dataclass(frozen=True, eq=False)
 class Record:

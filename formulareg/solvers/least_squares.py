@@ -15,7 +15,9 @@ from formulareg.numerics.factor import ROUNDING, Factor, factorise
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.linear import LinearSolution
 
-MOST_REFINEMENTS = 6
+MOST_REFINEMENTS = 4
+# A step leaves an error of about (cancellation × epsilon)², which up to here is below rounding.
+ONE_STEP_CANCELLATION = 1e8
 # Terms this many times the size of the residuals leave them fewer than ten digits in float64.
 CANCELLATION = 1e6
 
@@ -55,7 +57,7 @@ def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
         coef[:, 0] += shifts
     remainder = np.zeros(coef.shape)
     # As R² nears 1, the total less the explained part leaves the SSR few digits.
-    if factor.small or len(factor.basis.replaced) or (ssr * factor.growth_limit <= squares).any():
+    if factor.small or factor.cancellation > 1 or (ssr * factor.growth_limit <= squares).any():
         coef, remainder, ssr = _refine(rows, factor, coef)
     sizes = coef**2 @ factor.norms**2
     inverse = Covariance.inverse_of(factor)
@@ -83,35 +85,32 @@ def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
 
 def _refine(rows: Rows, factor: Factor, coef: Floats) -> tuple[Floats, Floats, Floats]:
     """Newton steps on the gradient in extended precision: coefficients, remainders and SSR."""
-    # Each step leaves at most about this share of the error before it.
-    contraction = 1e-3 if len(factor.basis.replaced) else 1e3 * EPSILON * factor.growth
-    previous = np.inf
+    remainder, previous = None, np.inf
     for _ in range(MOST_REFINEMENTS):
-        (high, low), squares = rows.total(partial(_gradient, coef), _add_gradients)
+        (high, low), squares = rows.total(partial(_gradient, coef, remainder), _add_gradients)
         gradient = high + low
         step = factor.solve(gradient)
-        coef, remainder = two_sum(coef, step)
-        explained = np.einsum("ij,ij->i", step, gradient)
-        moves, sizes = np.abs(step) * factor.norms, np.abs(coef) * factor.norms
-        largest = moves.max(axis=1, keepdims=True, initial=0.0)
-        negligible = EPSILON * np.maximum(sizes, 1e-9 * sizes.max(initial=0.0))
-        settled = ((contraction * largest <= negligible) | (moves <= negligible)).all()
-        if settled or largest.max() > previous / 2:
+        coef, remainder = two_sum(coef, step if remainder is None else step + remainder)
+        if factor.cancellation <= ONE_STEP_CANCELLATION:
             break
-        previous = largest.max()
-    return coef, remainder, squares - explained
+        move = np.max(np.abs(step) / np.where(coef == 0, np.inf, np.abs(coef)))
+        if move <= 4 * EPSILON or move > previous / 2:
+            break
+        previous = move
+    assert remainder is not None
+    return coef, remainder, squares - np.einsum("ij,ij->i", step, gradient)
 
 
-def _gradient(coef: Floats, block: Block) -> tuple[Pair, Floats]:
-    """X'W r, (t, p) in two floats, and r'W r, (t,), for r = y - X coef."""
+def _gradient(coef: Floats, remainder: Floats | None, block: Block) -> tuple[Pair, Floats]:
+    """X'W r, (t, p) in two floats, and r'W r, (t,), for r = y - X (coef + remainder)."""
     split = SplitBlock(block)
     high, low = split.dot(coef)
     residual, error = two_sum(block.y, -high)
-    residual, error = two_sum(residual, error - low)
-    weighted = (residual, error)
+    error -= low if remainder is None else low + block.dot(remainder)
+    weighted = residual, error = two_sum(residual, error)
     if block.weights is not None:
         weighted = (residual * block.weights, error * block.weights)
-    return split.tdot(weighted), (weighted[0] * residual).sum(axis=1)
+    return split.tdot(weighted), np.einsum("ij,ij->i", weighted[0], residual)
 
 
 def _add_gradients(a: tuple[Pair, Floats], b: tuple[Pair, Floats]) -> tuple[Pair, Floats]:

@@ -54,6 +54,20 @@ class TableSource(MemorySource):
         return Table({name: self.table.columns[name] for name in names}, self.table.index)
 
 
+class WithColumns(MemorySource):
+    """A table in memory with further columns, matched by position."""
+
+    def __init__(self, source: Source, added: Mapping[str, np.ndarray]) -> None:
+        self.source, self.added, self.names = source, added, (*source.names, *added)
+
+    def whole(self, names: Sequence[str]) -> Table:
+        table = self.source.whole([name for name in names if name not in self.added])
+        assert table is not None
+        wanted = (name for name in names if name in self.added)
+        added = {name: aligned(name, np.array(self.added[name]), table.index) for name in wanted}
+        return Table(table.columns | added, table.index)
+
+
 class PandasSource(MemorySource):
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame, self.labels = frame, frame.columns.tolist()

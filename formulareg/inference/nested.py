@@ -1,0 +1,72 @@
+"""Whether one least-squares fit is a special case of another, on the same rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.rows import Rows
+from formulareg.solvers import least_squares
+from formulareg.solvers.least_squares import LeastSquaresSolution
+
+OUTSIDE = 1e-14  # A vector that leaves a larger share of its squared norm is outside the span.
+
+
+def row_facts(rows: Rows) -> Floats:
+    """(4, n): each row's response, weight, frequency and offset."""
+
+    def measure(block: Block) -> Floats:
+        ones = np.ones(len(block))
+        offset = 0 * ones if block.offset is None else block.offset
+        weights, freq = (ones if each is None else each for each in (block.weights, block.freq))
+        return np.array([block.y[0] + offset, weights, freq, offset])
+
+    return rows.gather(measure)
+
+
+def is_nested(rows: Rows, solution: LeastSquaresSolution, larger: Rows, offset_gap: Floats) -> bool:
+    """Whether the larger design spans a random mixture of these columns, and the offsets' gap."""
+    inverse, generator = solution.inverse, np.random.default_rng(0)
+    coef = inverse.lift @ (
+        generator.normal(size=len(inverse.core)) * inverse.core.diagonal() ** 0.5
+    )
+    if (part := inverse.absorbed) is not None:
+        coef += part.levels @ (part.left @ generator.normal(size=part.left.shape[1]))
+    mixture = replace(solution, coef=coef, coef_remainder=np.zeros(len(coef)))
+    targets = np.array([rows.gather(mixture.fitted), offset_gap])
+    fits = least_squares.solve(_Beside(larger, targets))
+    squares = targets**2 @ row_facts(larger)[1]
+    return all(
+        f.perfect or f.ssr <= OUTSIDE * total for f, total in zip(fits, squares, strict=True)
+    )
+
+
+class _Beside(Rows):
+    """A design beside outputs, (t, n), that are held in this process."""
+
+    def __init__(self, rows: Rows, outputs: Floats) -> None:
+        self.rows, self.outputs = rows, outputs
+        self.layout = replace(rows.layout, outputs=len(outputs))
+
+    @property
+    def size(self) -> int:
+        return self.rows.size
+
+    @property
+    def nobs(self) -> int:
+        return self.rows.nobs
+
+    def take(self, rows: Ints | slice) -> Block:
+        return self.rows.take(rows).with_outputs(self.outputs[:, rows])
+
+    def head(self) -> Block:
+        return next(self.blocks())
+
+    def blocks(self) -> Iterator[Block]:
+        start = 0
+        for block in self.rows.blocks():
+            yield block.with_outputs(self.outputs[:, start : (start := start + len(block))])

@@ -1,0 +1,169 @@
+"""formulareg as a scikit-learn estimator, for pipelines and searches."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin
+    from sklearn.metrics import r2_score
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "formulareg.sklearn needs the sklearn extra. Install it: pip install 'scikit-learn>=1.6'"
+    ) from error
+
+from formulareg.errors import DataError, warn
+from formulareg.fitting import Model
+from formulareg.formula.parse import split_sides
+from formulareg.methods import METHODS
+from formulareg.results.several import MultiResult
+from formulareg.sources import Source, open_source
+from formulareg.sources.frames import DictSource, WithColumns
+
+_OPTIONS = {option.name for method in METHODS.values() for option in fields(method.options)}
+
+
+class FormulaRegressor(RegressorMixin, BaseEstimator):
+    """Takes the arguments of `formulareg.Model`. After `fit`, `result_` is the whole result.
+
+    The response is the formula's left side, or `y` where it has none. The columns of an array
+    are named x0, x1 and so on. Your own functions and constants must be passed in `env`.
+    """
+
+    def __init__(
+        self,
+        formula: str = "~ .",
+        method: str = "ols",
+        *,
+        weights: str | None = None,
+        freq_weights: str | None = None,
+        cov_type: str | None = None,
+        cluster: Any = None,
+        lags: int | None = None,
+        missing: str = "drop",
+        env: dict[str, Any] | None = None,
+        progress: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self.formula, self.method = formula, method
+        self.weights, self.freq_weights = weights, freq_weights
+        self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
+        self.missing, self.env, self.progress = missing, env, progress
+        if unknown := {name: None for name in options if name not in _OPTIONS}:
+            Model("", method, **unknown)  # type: ignore[arg-type]  # It names the nearest keyword.
+        vars(self).update(options)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, with those options of the method that have been set."""
+        options = {name: value for name, value in vars(self).items() if name in _OPTIONS}
+        return super().get_params(deep) | options
+
+    def set_params(self, **params: Any) -> FormulaRegressor:
+        vars(self).update({name: params[name] for name in params if name in _OPTIONS})
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        tags.target_tags.required = not self._left_side()
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> FormulaRegressor:
+        """`sample_weight` gives precision weights, matched by position."""
+        arguments = self.get_params(deep=False) | {"env": self.env or {}}
+        if sample_weight is not None:
+            if self.weights is not None:
+                raise DataError("Both weights= and sample_weight give weights. Pass only one.")
+            arguments["weights"] = np.asarray(sample_weight)
+        source, arguments["formula"] = self._with_response(self._source(X, fitting=True), y)
+        self.result_ = Model(**arguments).fit(source)
+        if self._left_side() and y is not None and not self._is_response(source, y):
+            warn(
+                f"y is not {self._left_side()}, the response that is fitted and predicted. "
+                "Scorers compare predictions with y, so pass those values as y."
+            )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array(self.result_.predict(self._source(X)))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """R² on the rows that have every value. Several outputs are averaged."""
+        check_is_fitted(self)
+        source, _ = self._with_response(self._source(X), y)
+        if sample_weight is None:
+            return float(np.mean(self.result_.evaluate(source).loc["rsquared"]))
+        actual, predicted = self._responses(source), self.predict(X).reshape(len(sample_weight), -1)
+        known = ~np.isnan(actual + predicted).any(axis=1)
+        weights = np.asarray(sample_weight)[known]
+        return float(r2_score(actual[known], predicted[known], sample_weight=weights))
+
+    def _left_side(self) -> str:
+        sides = split_sides(self.formula) if isinstance(self.formula, str) else None
+        return sides[0].strip() if sides else ""
+
+    def _source(self, X: Any, fitting: bool = False) -> Source:
+        if hasattr(X, "columns") or isinstance(X, dict):
+            source = open_source(X)
+            if fitting:
+                self.n_features_in_ = len(source.names)
+                self.feature_names_in_ = np.array(source.names, dtype=object)
+            return source
+        if not fitting and hasattr(self, "feature_names_in_"):
+            raise DataError("This model was fitted on named columns. Pass a table, not an array.")
+        array = validate_data(self, X, reset=fitting, ensure_all_finite="allow-nan")
+        return DictSource({f"x{place}": column for place, column in enumerate(array.T)})
+
+    def _with_response(self, source: Source, y: Any) -> tuple[Source, str]:
+        """The data with `y` in them where they lack the response, and the whole formula."""
+        formula = self.formula
+        if left := self._left_side():
+            names = [name.strip().strip("`") for name in left.split("+")]
+            plain = all(name.isidentifier() or f"`{name}`" in left for name in names)
+            if y is None or not plain or set(names) & set(source.names):
+                return source, formula
+        elif y is None:
+            raise DataError(
+                "FormulaRegressor requires y to be passed, but the target y is None. "
+                "Pass y, or name the response on the left of the formula's '~'."
+            )
+        values = check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+        columns = values.reshape(len(values), -1).T
+        if not left:
+            names = (
+                ["(y)"]
+                if values.ndim == 1 or len(columns) == 1
+                else [f"(y{n})" for n in range(len(columns))]
+            )
+            sides = split_sides(formula)
+            formula = (
+                " + ".join(f"`{name}`" for name in names)
+                + " ~ "
+                + (sides[1] if sides else formula).strip()
+            )
+        if len(names) != len(columns):
+            raise DataError(f"The formula has {len(names)} responses and y has {len(columns)}.")
+        return WithColumns(source, dict(zip(names, columns, strict=True))), formula
+
+    def _responses(self, source: Source) -> np.ndarray:
+        """(n, t): the formula's left side on these rows."""
+        result = self.result_
+        schema = (
+            result[result.responses[0]] if isinstance(result, MultiResult) else result
+        )._record.schema
+        variables = [schema.variables[name] for name in schema.responses]
+        table = source.whole(list({c: None for each in variables for c in each.expression.columns}))
+        return np.column_stack([each.on(table, schema.names).data for each in variables])
+
+    def _is_response(self, source: Source, y: Any) -> bool:
+        responses = self._responses(source)
+        given = pd.DataFrame(np.asarray(y)).apply(pd.to_numeric, errors="coerce").to_numpy(float)
+        return given.shape == responses.shape and np.allclose(
+            given, responses, atol=0, equal_nan=True
+        )

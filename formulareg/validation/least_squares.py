@@ -1,0 +1,125 @@
+"""Least squares beside statsmodels' WLS."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from formulareg.inference.robust import newey_west_lags
+from formulareg.numerics.arrays import EPSILON, Floats
+from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.validation.comparison import Comparison
+from formulareg.validation.design import PeerDesign
+
+_FROM_RESIDUALS = "ssr scale sigma2_mle mse mae loo_mse llf aic bic fvalue f_pvalue".split()
+_UNITLESS_FLOOR = 1e-9
+
+
+def independent_columns(
+    result: Any, design: PeerDesign, comparison: Comparison
+) -> tuple[Any, Floats]:
+    """The columns that have coefficients, at unit length for the peer's sake, and their lengths."""
+    x = design.x.drop(columns=result.aliased, errors="ignore")
+    if result.aliased:
+        comparison.notes.append(
+            "The aliased columns were left out, since statsmodels would spread a coefficient "
+            "over them. The row 'aliased' checks that the others span them."
+        )
+    lengths = np.sqrt(design.weights @ x.to_numpy() ** 2)
+    lengths[lengths == 0] = 1
+    x = x / lengths
+    if result.aliased:
+        left_out = design.x.drop(columns=x.columns).to_numpy()
+        remains = left_out - x.to_numpy() @ np.linalg.lstsq(x, left_out)[0]
+        spanned = np.linalg.norm(remains, axis=0) <= 1e-7 * np.linalg.norm(left_out, axis=0)
+        comparison.equal("aliased", len(result.aliased), spanned.sum())
+    return x, lengths
+
+
+def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparison) -> None:
+    from statsmodels.regression.linear_model import WLS
+
+    x, lengths = independent_columns(result, design, comparison)
+    y, weights = design.y, design.weights
+    peer = WLS(y, x, weights=weights).fit(use_t=True, **_covariance(result, design))
+    singular = peer.model.wexog_singular_values
+    condition = singular.max() / max(singular.min(), EPSILON**2)
+    # statsmodels forms the sandwich from the explicit inverse, which squares the condition.
+    loss = 1e3 * EPSILON * condition ** (1 if result.cov_type == "nonrobust" else 2)
+    size, perfect = np.sqrt(weights @ y**2), result._solution.perfect
+    loss *= 1 if perfect else max(1, 1e-3 * size / np.sqrt(result.ssr))
+
+    def add(name: str, ours: float, theirs: float, floor: float, from_residuals: bool) -> None:
+        reason = ""
+        if perfect and from_residuals:
+            reason = "the fit is perfect, so statsmodels makes these of rounding noise"
+        elif np.isnan(ours) and from_residuals:
+            reason = "these are undefined here, as the fit's notes say, and we give NaN"
+        elif name in ("fvalue", "f_pvalue") and np.isnan(theirs):
+            reason = "statsmodels has no robust F test where the constant is not a column"
+        elif "rsquared" in name and np.isnan(ours):
+            reason = "R² is undefined here, and statsmodels divides by rounding noise"
+        elif abs(ours - theirs) <= loss * max(abs(ours), floor / _UNITLESS_FLOOR):
+            reason = (
+                f"rounding limits statsmodels on this design (condition number {condition:.0e})"
+            )
+        comparison.equal(name, ours, theirs, floor, reason)
+
+    bounds, peer_bounds = result.conf_int(), np.asarray(peer.conf_int())
+    by_column = {
+        "params": (result.params, peer.params / lengths),
+        "bse": (result.bse, peer.bse / lengths),
+        "tvalues": (result.tvalues, peer.tvalues),
+        "pvalues": (result.pvalues, peer.pvalues),
+        "lower": (bounds[0], peer_bounds[:, 0] / lengths),
+        "upper": (bounds[1], peer_bounds[:, 1] / lengths),
+    }
+    for figure, (ours, theirs) in by_column.items():
+        floors = (
+            np.full(len(lengths), _UNITLESS_FLOOR) if "values" in figure else 1e-13 * size / lengths
+        )
+        for name, our, their, floor in zip(
+            x.columns, ours.reindex(x.columns), theirs, floors, strict=True
+        ):
+            add(f"{figure} {name}", our, their, floor, figure != "params")
+    for figure, theirs in _figures(peer, weights).items():
+        in_units = figure in _FROM_RESIDUALS[:6]
+        add(
+            figure,
+            getattr(result, figure),
+            theirs,
+            0.0 if in_units else _UNITLESS_FLOOR,
+            figure in _FROM_RESIDUALS,
+        )
+
+
+def _covariance(result: LeastSquaresResult, design: PeerDesign) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    if result.cov_type == "cluster":
+        settings = {"groups": np.column_stack(design.clusters).squeeze()}
+    elif result.cov_type == "HAC":
+        settings = {
+            "maxlags": newey_west_lags(result.nobs, result.model.lags),
+            "use_correction": False,
+        }
+    return {"cov_type": result.cov_type, "cov_kwds": settings}
+
+
+def _figures(peer: Any, weights: Floats) -> dict[str, float]:
+    residuals = np.asarray(peer.resid)
+    leverage = np.einsum("ij,ji->i", peer.model.wexog, peer.model.pinv_wexog)
+    figures = {
+        name: getattr(peer, name) for name in ("df_model", "df_resid", "rsquared", "rsquared_adj")
+    }
+    try:
+        figures |= {"fvalue": np.squeeze(peer.fvalue), "f_pvalue": np.squeeze(peer.f_pvalue)}
+    except (ValueError, np.linalg.LinAlgError):
+        figures |= {"fvalue": np.nan, "f_pvalue": np.nan}
+    figures |= {name: getattr(peer, name) for name in ("llf", "aic", "bic", "ssr", "scale")}
+    return figures | {
+        "sigma2_mle": peer.ssr / peer.nobs,
+        "mse": np.average(residuals**2, weights=weights),
+        "mae": np.average(np.abs(residuals), weights=weights),
+        "loo_mse": np.average((residuals / (1 - leverage)) ** 2, weights=weights),
+    }
