@@ -1,0 +1,113 @@
+"""Best subset by branch and bound, after Furnival and Wilson (1974), many nodes at a time.
+
+A node has decided the first few terms. It holds the triangle of the undecided columns and the
+response, less what the terms taken explain. Taking the next column strikes out the first row and
+column; leaving it needs a small QR. The last diagonal entry gives the SSR with every undecided
+term in, and with the penalty of the terms taken that bounds the score of all that lies below.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from formulareg import progress
+from formulareg.numerics.arrays import Floats
+from formulareg.selection.criteria import Information
+from formulareg.selection.search import RUNNERS, Scored, Space
+
+BATCH_CELLS = 200_000  # Nodes are handled in batches that stay in the cache.
+
+
+class _Nodes(NamedTuple):
+    uppers: Floats  # (B, m, m)
+    taken: np.ndarray  # (B,) A bit for each term.
+    ranks: np.ndarray  # (B,)
+    ties: Floats  # (B,) The sum of the tie-breaks.
+
+    def pick(self, chosen: np.ndarray | slice) -> _Nodes:
+        return _Nodes(*(each[chosen] for each in self))
+
+
+def branch_and_bound(space: Space, criterion: Information) -> list[Scored]:
+    """The best few of all subsets, as scoring each would find them."""
+    return _Search(space, criterion).run()
+
+
+class _Search:
+    def __init__(self, space: Space, criterion: Information) -> None:
+        self.space, self.criterion = space, criterion
+        steps = list(space.steps(forward=False))
+        self.leaders = sorted(steps)[:RUNNERS]
+        # The terms that matter most come first, so that leaving one out ends a branch early.
+        # A term then also follows those that it needs.
+        self.order = [min(a.subset - b.subset) for a, b in pairwise(steps)][::-1]
+        # The models below a node have a further term, and so a further column unless it is aliased.
+        spans, terms = criterion.triangle.spans, space.chosen(steps[0].subset)
+        rank, widths = len(criterion.triangle.fit(terms)[0]), [len(spans[t]) for t in terms]
+        self.least_added = int(rank == sum(widths) and all(widths))
+
+    def run(self) -> list[Scored]:
+        triangle, terms = self.criterion.triangle, self.space.terms
+        ordered = [*self.space.fixed, *(terms[place] for place in self.order)]
+        columns = np.concatenate([*(triangle.spans[term] for term in ordered), [-1]])
+        fixed = len(self.space.fixed)
+        upper = _without(triangle.upper[None, :, columns], 0)[:, fixed:, fixed:]
+        pending = [(0, _Nodes(upper, np.zeros(1, np.int64), np.full(1, fixed), np.zeros(1)))]
+        with progress.bar("Selecting", unit="model") as advance:
+            while pending:
+                depth, nodes = pending.pop()
+                if depth < len(terms):
+                    advance(len(nodes.taken))
+                    children = self._children(nodes, self.order[depth])
+                    pending += [(depth + 1, batch) for batch in self._promising(children)]
+        return self.leaders
+
+    def _children(self, nodes: _Nodes, place: int) -> _Nodes:
+        triangle = self.criterion.triangle
+        columns = triangle.spans[self.space.terms[place]]
+        needs = sum(1 << other for other in self.space.needs[place])
+        uppers, taken, ranks, ties = nodes.pick(nodes.taken & needs == needs)
+        for noise in triangle.noise[columns]:
+            aliased = np.abs(uppers[:, 0, 0]) <= noise
+            rest = uppers[:, 1:, 1:]
+            if aliased.any():
+                rest[aliased] = _without(uppers[aliased], 1)
+            uppers, ranks = rest, ranks + ~aliased
+        taking = _Nodes(uppers, taken | 1 << place, ranks, ties + self.space.tie_break(place))
+        self._enter(taking)
+        leaving = nodes._replace(uppers=_without(nodes.uppers, len(columns)))
+        return _Nodes(*map(np.concatenate, zip(taking, leaving, strict=True)))
+
+    def _keys(self, nodes: _Nodes, ssr: Floats, more: int = 0) -> Floats:
+        return self.criterion.of(ssr, nodes.ranks + more) / self.criterion.nobs + nodes.ties
+
+    @property
+    def _to_beat(self) -> float:
+        return self.leaders[-1].key if len(self.leaders) == RUNNERS else np.inf
+
+    def _enter(self, nodes: _Nodes) -> None:
+        """Let the models that stop at these nodes compete. Those that may lead are scored anew."""
+        keys = self._keys(nodes, np.sum(nodes.uppers[:, :, -1] ** 2, axis=1))
+        hopeful = (keys < self._to_beat).nonzero()[0]
+        for node in hopeful[keys[hopeful].argsort()]:
+            if keys[node] >= self._to_beat:
+                break
+            subset = frozenset(at for at in self.order if nodes.taken[node] >> at & 1)
+            self.leaders = sorted({*self.leaders, self.space.scored(subset)})[:RUNNERS]
+
+    def _promising(self, nodes: _Nodes) -> list[_Nodes]:
+        """Batches of the nodes that may hold a leader, the likeliest last."""
+        bounds = self._keys(nodes, nodes.uppers[:, -1, -1] ** 2, self.least_added)
+        hopeful = (bounds < self._to_beat).nonzero()[0]
+        hopeful = hopeful[np.argsort(-bounds[hopeful])]
+        step = max(BATCH_CELLS // nodes.uppers.shape[1] ** 2, 1)
+        batches = np.array_split(hopeful, -(-len(hopeful) // step)) if len(hopeful) else []
+        return [nodes.pick(batch) for batch in batches]
+
+
+def _without(uppers: Floats, count: int) -> Floats:
+    """The triangles without their first columns."""
+    return np.asarray(np.linalg.qr(uppers[:, :, count:], mode="r"))

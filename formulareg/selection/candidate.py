@@ -1,0 +1,152 @@
+"""A model bound to rows in memory, so that it can be fitted to any part of them."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from formulareg.design.encode import FrameRows
+from formulareg.design.training import Inputs, training_rows
+from formulareg.errors import DataError, FormulaError, FormularegWarning, warn
+from formulareg.fitting import Model
+from formulareg.formula.expression import Expression
+from formulareg.formula.parse import Term
+from formulareg.methods import METHODS
+from formulareg.numerics.arrays import Bools
+from formulareg.results.base import Result
+from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.results.several import MultiResult
+from formulareg.sources import Source, Table
+
+# A variable in no term, which is missing in the rows that a fit must leave out.
+_ELSEWHERE = "any of the models compared"
+_NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
+
+
+def as_model(model: Any, **keywords: Any) -> Model:
+    """The recipe of a formula, a Model or a result, with any of fit()'s keywords changed."""
+    if isinstance(model, str):
+        return Model(model, **keywords)
+    recipe = model.model if isinstance(model, Result | MultiResult) else model
+    if not isinstance(recipe, Model):
+        raise DataError(
+            f"A model is a formula, a Model or a result, not a {type(model).__name__}. "
+            "The model comes first, then the data."
+        )
+    return recipe.replace(**keywords) if keywords else recipe
+
+
+def needs_memory(reason: str) -> DataError:
+    return DataError(
+        f"This cannot work on data that are read in chunks, because {reason}. Load the columns, "
+        "or a sample of the rows, as a table."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    model: Model
+    inputs: Inputs
+
+    @classmethod
+    def read(cls, model: Model, source: Source) -> Candidate:
+        inputs = model.inputs(source)
+        if inputs.table is None:
+            raise needs_memory("folds and shared rows are picked by their position in the table")
+        if not inputs.formula.terms:
+            raise FormulaError(f"{model.formula!r} has no terms to fit. Add one, or the intercept.")
+        return cls(model, inputs)
+
+    @property
+    def table(self) -> Table:
+        assert self.inputs.table is not None
+        return self.inputs.table
+
+    @property
+    def is_least_squares(self) -> bool:
+        return METHODS[self.model.method].result is LeastSquaresResult
+
+    @cached_property
+    def rows(self) -> FrameRows:
+        """The usable rows, under a schema that is learned from this table alone."""
+        rows = training_rows(self.inputs, METHODS[self.model.method].every_level)
+        assert isinstance(rows, FrameRows)
+        return rows
+
+    @property
+    def usable(self) -> Bools:
+        usable = np.full(len(self.table), self.rows.kept is None)
+        if self.rows.kept is not None:
+            usable[self.rows.kept] = True
+        return usable
+
+    @property
+    def incomplete(self) -> Bools:
+        """The rows that are dropped for a missing value, and not for a weight of zero."""
+        weights = self.rows.frame.weights
+        return ~self.usable if weights is None else ~self.usable & (weights != 0)
+
+    def on(self, table: Table) -> Candidate:
+        return Candidate(self.model, replace(self.inputs, table=table))
+
+    def within(self, chosen: Bools) -> Candidate:
+        return self if chosen.all() else self.on(self.table.take(chosen.nonzero()[0]))
+
+    def with_terms(self, terms: tuple[Term, ...]) -> Candidate:
+        """Other terms on the same rows: every variable still has a say in which are usable."""
+        formula = replace(self.inputs.formula, terms=terms)
+        return Candidate(self.model, replace(self.inputs, formula=formula))
+
+    def fit_without(self, incomplete: Bools) -> list[Result]:
+        """Each output's fit, as if these rows had a missing value.
+
+        They stay in the table, so that a lag still reads the row before it.
+        """
+        inputs = self.inputs
+        if not incomplete.any():
+            return _outputs(self.model.fit_inputs(inputs))
+        marker = {_ELSEWHERE: np.where(incomplete, np.nan, 0.0)}
+        expression = {_ELSEWHERE: Expression(_ELSEWHERE, (_ELSEWHERE,))}
+        marked = replace(
+            inputs,
+            formula=replace(inputs.formula, expressions=inputs.formula.expressions | expression),
+            roles=replace(inputs.roles, drop_missing=True),
+            table=Table(self.table.columns | marker, self.table.index),
+        )
+        return [_unmarked(result) for result in _outputs(self.model.fit_inputs(marked))]
+
+
+def _outputs(result: Any) -> list[Result]:
+    return [result[name] for name in result] if isinstance(result, MultiResult) else [result]
+
+
+def _unmarked(result: Result) -> Result:
+    """The result with a schema that does not ask new rows for the marker."""
+    record = result._record
+    variables = {name: each for name, each in record.schema.variables.items() if name != _ELSEWHERE}
+    schema = replace(record.schema, variables=variables)
+    data = replace(record.training, rows=record.training.rows.under(schema))
+    return type(result)(replace(record, schema=schema, data=data))
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Hold back warnings, then give the first of each set that differ only in their numbers."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FormularegWarning)
+        yield
+    kinds: dict[str, warnings.WarningMessage] = {}
+    for each in caught:
+        kinds.setdefault(_NUMBER.sub("", str(each.message)), each)
+    for each in kinds.values():
+        if each.category is FormularegWarning:
+            warn(str(each.message))
+        else:
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

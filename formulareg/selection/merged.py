@@ -1,0 +1,123 @@
+"""Least squares without each fold in turn, from cross-products that are taken once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import chain
+from operator import add
+
+import numpy as np
+
+from formulareg import progress
+from formulareg.numerics.arrays import Ints
+from formulareg.numerics.blocks import Block, concatenate
+from formulareg.numerics.factor import Attempt, column_norms, factorise
+from formulareg.numerics.gram import Basis, Gram, cross_products
+from formulareg.numerics.rows import Rows
+from formulareg.selection.folds import Folds
+from formulareg.solvers.least_squares import LeastSquaresSolution, solve, solve_factored
+
+MOST_CELLS = 250_000_000  # 2 GB for the blocks and the folds' Grams. Past it, folds are refitted.
+
+
+def fits_in_memory(rows: Rows, folds: Folds) -> bool:
+    layout, free = rows.layout, len(Basis.for_rows(rows).free) + rows.layout.outputs
+    held = len(layout.dense) + 2 * len(layout.groups) + layout.outputs
+    gram = free**2 + (layout.width + layout.outputs - free) * held
+    return len(folds.rows) * held + 2 * len(folds) * gram <= MOST_CELLS
+
+
+def fold_fits(
+    rows: Rows, folds: Folds
+) -> Iterator[tuple[slice, Block, list[LeastSquaresSolution]]]:
+    """Each block of held-out entries, with the solutions from the other folds."""
+    blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows)
+    grams = first_grams = [cross_products(basis, each) for each in blocks]
+    whole, first_basis = reduce(add, grams), basis
+    if not np.isfinite(whole.matrix.trace()) or len(
+        Attempt(basis, whole, column_norms(basis, whole)).weak
+    ):
+        # Columns that are well conditioned in all the rows are nearly always so in most of them.
+        basis = factorise(rows).basis
+        grams = [cross_products(basis, each) for each in blocks]
+    others = _all_but_each(grams)
+    first_others = None if grams is first_grams else _all_but_each(first_grams)
+    with progress.bar("Cross-validating", len(folds), "fold") as advance:
+        for fold, gram in enumerate(others):
+            training = _Others(blocks, fold)
+            norms = column_norms(first_basis, next(first_others) if first_others else gram)
+            attempt = Attempt(basis, gram, norms)
+            if len(attempt.weak):
+                solutions = solve(training)
+            else:
+                # A prediction has no use for the last digit, which a small fit goes back for.
+                solutions = solve_factored(training, replace(attempt.factor(), small=False))
+            at = folds.bounds[fold]
+            for block in blocks[fold]:
+                yield slice(at, at := at + len(block)), block, solutions
+            advance()
+
+
+def _blocks_by_fold(rows: Rows, folds: Folds) -> list[list[Block]]:
+    """The folds take turns, so that all draw on a stretch of the table while it is in the cache."""
+    blocks: list[list[Block]] = [[] for _ in range(len(folds))]
+    step, bounds = rows.layout.block_rows, folds.bounds
+    turns = sorted(
+        (at - bounds[fold], fold, slice(at, min(at + step, bounds[fold + 1])))
+        for fold in range(len(folds))
+        for at in range(bounds[fold], bounds[fold + 1], step)
+    )
+    for _, fold, span in turns:
+        block = rows.take(folds.rows[span])
+        if folds.copies is not None:
+            copies = folds.copies[span]
+            block = replace(block, weights=block.weights / block.freq * copies, freq=copies)  # type: ignore[operator]
+        blocks[fold].append(block)
+    return blocks
+
+
+def _all_but_each(grams: Sequence[Gram], outside: Gram | None = None) -> Iterator[Gram]:
+    """Each sum of all but one, by halves. Subtracting from the total would lose digits."""
+    if len(grams) == 1:
+        assert outside is not None
+        yield outside
+        return
+    halves = grams[: len(grams) // 2], grams[len(grams) // 2 :]
+    for half, other in (halves, halves[::-1]):
+        total = reduce(add, other)
+        yield from _all_but_each(half, total if outside is None else outside + total)
+
+
+class _Others(Rows):
+    """The blocks of every fold but one."""
+
+    def __init__(self, by_fold: list[list[Block]], fold: int) -> None:
+        self.by_fold, self.fold, self.layout = by_fold, fold, by_fold[0][0].layout
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.blocks()))
+
+    @property
+    def nobs(self) -> int:
+        return round(sum(len(b) if b.freq is None else b.freq.sum() for b in self.blocks()))
+
+    def head(self) -> Block:
+        return next(self.blocks())
+
+    def take(self, rows: Ints | slice) -> Block:
+        return concatenate(list(self.blocks())).take(rows)
+
+    def blocks(self) -> Iterator[Block]:
+        waiting: list[Block] = []
+        count = 0
+        # Small folds are joined, since a pass costs much for each block.
+        for block in chain(*self.by_fold[: self.fold], *self.by_fold[self.fold + 1 :]):
+            waiting.append(block)
+            if (count := count + len(block)) >= self.layout.block_rows // 2:
+                yield concatenate(waiting)
+                waiting, count = [], 0
+        if waiting:
+            yield concatenate(waiting)

@@ -1,0 +1,148 @@
+"""select(): the terms of a formula that are worth keeping."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg import progress as bars
+from formulareg.design.columns import term_name
+from formulareg.errors import DataError, FormulaError, check_choice
+from formulareg.formula.parse import Formula, split_sides
+from formulareg.formula.spelling import display_name, written
+from formulareg.methods import METHODS
+from formulareg.report.numbers import counted
+from formulareg.results.linear import InferentialResult
+from formulareg.selection import criteria
+from formulareg.selection.bounding import branch_and_bound
+from formulareg.selection.candidate import Candidate, as_model, warning_once
+from formulareg.selection.criteria import Terms
+from formulareg.selection.folds import make_folds
+from formulareg.selection.held_out import ready_to_fold
+from formulareg.selection.search import Scored, Space, enumerated, stepwise
+from formulareg.sources import open_source
+
+SEARCHES = {"best": "best-subset", "forward": "forward", "backward": "backward"}
+CRITERIA = {"bic": "BIC", "aic": "AIC", "cv": "cross-validation"}
+# Backward search fits half the square of the terms in candidates, nearly all of them wide.
+MAX_STEPWISE_TERMS = {"forward": 2000, "backward": 200}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection:
+    best: Any  # The chosen model, fitted to the rows that every candidate used.
+    path: pd.DataFrame  # The steps of a stepwise search, or else the best few subsets in order.
+
+    def __repr__(self) -> str:
+        return f"Chosen: {self.best.model.formula}\n{self.path.to_string(max_colwidth=60)}"
+
+
+def select(
+    formula: Any,
+    data: Any,
+    search: str = "best",
+    by: str = "bic",
+    *,
+    folds: Any = 10,
+    groups: Any = None,
+    seed: int | None = 0,
+    **keywords: Any,
+) -> Selection:
+    """Choose among the terms of a formula, a Model or a result.
+
+    search: "best" of all subsets, or "forward" or "backward" for as long as the score improves.
+    by: "bic", "aic", or "cv" with the folds, groups and seed of `cross_validate`.
+    keywords: those of fit(), such as weights, cov_type or method.
+
+    Terms move whole, and an interaction keeps the terms that it contains. The intercept and any
+    offset stay. Every candidate uses the rows that are complete for the whole formula.
+    """
+    check_choice("search", search, SEARCHES)
+    check_choice("by", by, CRITERIA)
+    model, source = as_model(formula, **keywords), open_source(data)
+    if by != "cv" and (groups is not None or not (np.isscalar(folds) and folds == 10)):
+        raise DataError("folds= and groups= belong to by='cv'. Add that, or leave them out.")
+    with bars.showing(model.progress), warning_once():
+        whole = Candidate.read(model, source)
+        parsed = whole.inputs.formula
+        path = _search(_space(whole, search, by, (folds, groups, seed)), search)
+        moving = tuple(filter(None, parsed.terms))
+        fixed = ((),) * (() in parsed.terms)
+        texts = [_text(parsed, (*fixed, *(moving[at] for at in sorted(s.subset)))) for s in path]
+        winner = model.replace(formula=texts[path.index(min(path))], env=model.env)
+        (best,) = Candidate.read(winner, source).fit_without(whole.incomplete)
+    flattered = "p-values and intervals" if isinstance(best, InferentialResult) else "errors"
+    note = (
+        f"A {SEARCHES[search]} search by {CRITERIA[by]} chose among {counted(len(moving), 'term')} "
+        f"on these same rows. The {flattered} follow that selection, and so are too optimistic."
+    )
+    table = pd.DataFrame(
+        {
+            "formula": texts,
+            "n_terms": [len(each.subset) for each in path],
+            "mse_cv" if by == "cv" else by: [each.score for each in path],
+        }
+    )
+    if search != "best":
+        sign = "+" if search == "forward" else "-"
+        moved = (moving[min(a.subset ^ b.subset)] for a, b in pairwise(path))
+        table["step"] = ["", *(f"{sign} {term_name(term)}" for term in moved)]
+    table = table[np.isfinite(table.iloc[:, 2]) | (table.iloc[:, 2] < 0)].reset_index(drop=True)
+    return Selection(type(best)(best._record.with_note(note)), table)
+
+
+def _space(whole: Candidate, search: str, by: str, folding: tuple[Any, Any, Any]) -> Space:
+    """The terms and their criterion, once it is clear that the search can be done."""
+    formula, method = whole.inputs.formula, whole.model.method
+    if len(formula.responses) > 1:
+        raise FormulaError("select() takes one response. Select for each output in turn.")
+    if by != "cv" and not issubclass(METHODS[method].result, InferentialResult):
+        raise DataError(f"method={method!r} has no {CRITERIA[by]}. Use by='cv'.")
+    moving = tuple(filter(None, formula.terms))
+    folds = make_folds(whole, whole.usable, *folding) if by == "cv" else None
+    quick = criteria.reduces_to_triangles(whole, folds)
+    kind: Any = (criteria.RefittedInformation, criteria.Information)[quick]
+    if folds is not None:
+        kind = (criteria.RefittedError, criteria.Error)[quick]
+    if len(moving) > (limit := MAX_STEPWISE_TERMS.get(search, kind.most_terms)):
+        remedy = "method='lasso' in fit()" if search == "forward" else "search='forward'"
+        raise DataError(
+            f"The formula has {len(moving):,} terms, and a {SEARCHES[search]} search by "
+            f"{CRITERIA[by]} takes at most {limit:,} for this model. Use fewer, or {remedy}."
+        )
+    if folds is None:
+        criterion = kind(whole, by)
+    else:
+        criterion = kind(ready_to_fold(whole, whole.usable), folds)
+    space = Space(moving, ((),) * (() in formula.terms), criterion)
+    if search != "forward" and space.scored(frozenset(range(len(moving)))).score == np.inf:
+        raise DataError(
+            f"The whole formula has a coefficient for each of the {whole.rows.nobs:,} rows, so its "
+            f"{CRITERIA[by]} is undefined. Use fewer terms, or search='forward'."
+        )
+    return space
+
+
+def _search(space: Space, search: str) -> list[Scored]:
+    if search != "best":
+        return stepwise(space, search == "forward")
+    if isinstance(space.criterion, criteria.Information):
+        return branch_and_bound(space, space.criterion)
+    return enumerated(space)
+
+
+def _text(formula: Formula, terms: Terms) -> str:
+    """The formula with these terms alone, as text that reads back to them."""
+
+    def spelled(name: str) -> str:
+        column = formula.expressions[name].syntax.bare_column
+        return written(column) if column is not None and name == display_name(column) else name
+
+    response, _ = split_sides(formula.text) or ("", "")
+    right = [":".join(map(spelled, term)) for term in terms if term]
+    start = ["0"] if () not in terms else [] if right else ["1"]
+    return f"{response.strip()} ~ {' + '.join([*start, *right, *formula.offsets])}"

@@ -1,0 +1,69 @@
+"""split(): training rows and test rows, in the kind of table that came in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.errors import DataError, check_fraction
+from formulareg.numerics.arrays import Ints
+from formulareg.selection.candidate import needs_memory
+from formulareg.selection.folds import shuffled
+from formulareg.sources import open_source
+from formulareg.sources.frames import MemorySource, aligned
+
+
+def split(data: Any, test_size: float = 0.2, seed: int | None = 0) -> tuple[Any, Any]:
+    """(train, test): the rows, in the order, of scikit-learn's train_test_split(random_state=seed).
+
+    test_size: a share of the rows, or a whole number of them.
+    Both parts are the same kind of table as `data`. A file gives DataFrames.
+    """
+    source = open_source(data)
+    if not isinstance(source, MemorySource):
+        if (table := source.whole(source.names)) is None:
+            raise needs_memory("a shuffle picks rows by their position in the table")
+        data = table.to_frame()
+    elif isinstance(data, Mapping):
+        index = source.whole(source.names).index
+        data = {k: aligned(k, v, index) if isinstance(v, pd.Series) else v for k, v in data.items()}
+        train, test = _positions(len(index), test_size, seed)
+        return tuple({k: _take(v, rows) for k, v in data.items()} for rows in (train, test))  # type: ignore[return-value]
+    elif hasattr(type(data), "collect"):
+        train, test = split(data.collect(), test_size, seed)
+        return train.lazy(), test.lazy()
+    train, test = _positions(len(data), test_size, seed)
+    return _take(data, train), _take(data, test)
+
+
+def _positions(size: int, test_size: Any, seed: int | None) -> tuple[Ints, Ints]:
+    if isinstance(test_size, Integral) and not isinstance(test_size, bool):
+        count = int(test_size)
+    else:
+        check_fraction("test_size, unless it is a whole number of rows,", test_size)
+        count = math.ceil(test_size * size)
+    if not 0 < count < size:
+        raise DataError(
+            f"test_size={test_size!r} asks for {count:,} of the {size:,} rows. Choose one that "
+            "leaves both parts at least one row."
+        )
+    order = shuffled(size, seed)
+    return order[count:], order[:count]
+
+
+def _take(values: Any, rows: Ints) -> Any:
+    if isinstance(values, list | tuple | range):
+        taken = [values[row] for row in rows.tolist()]
+        return tuple(taken) if isinstance(values, tuple) else taken
+    if np.isscalar(values) or not hasattr(values, "__len__"):
+        return values  # A single value stands for every row.
+    return (
+        values.take(rows)
+        if hasattr(type(values), "take") and not isinstance(values, np.ndarray)
+        else values[rows]
+    )

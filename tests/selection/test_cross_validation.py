@@ -1,0 +1,224 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_score
+
+import formulareg as fr
+from formulareg.selection import cross_validate, folds, held_out, merged
+
+
+def loop(model, data, count):
+    """The predictions of a plain refitting loop."""
+    splitter = LeaveOneOut() if count == "loo" else KFold(count, shuffle=True, random_state=0)
+    with warnings.catch_warnings(action="ignore", category=fr.FormularegWarning):
+        parts = [
+            model.fit(data.iloc[train]).predict(data.iloc[test], unseen="nan")
+            for train, test in splitter.split(data)
+        ]
+    return pd.concat(parts).loc[data.index]
+
+
+def check(model, data, count, rtol=1e-9):
+    expected = loop(model, data, count)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = cross_validate(model, data, count)
+    assert len(caught) == expected.isna().any()
+    assert found.n_unpredicted == expected.isna().sum()
+    pd.testing.assert_series_equal(found.predictions, expected, rtol=rtol, atol=0)
+    known = data[expected.notna()]
+    weights = None if model.weights is None else known[model.weights]
+    mse = np.average((known.y - expected.dropna()) ** 2, weights=weights)
+    assert found.mse == pytest.approx(mse, rel=1e3 * rtol)
+    return found
+
+
+@pytest.mark.parametrize("count", [7, "loo"])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "a * g + b",
+        "1",
+        "0 + a + g",
+        "a + offset(b)",
+        "a + I(2 * a) + b",
+        "year + I(year**2) + I(year**3)",
+        "poly(a, 3) * g + scale(b)",
+        "poly(a, 2):g",
+        "0 + center(a)",
+        "I(center(a)**2)",
+        "bs(a, df=5) + C(h, Sum)",
+        "I(a > a.mean())",
+        "cut(a, 3)",
+        "C(year) + g:h",
+        "a:C(year)",
+    ],
+)
+def test_least_squares_equals_refitting(table, terms, count):
+    check(fr.Model(f"y ~ {terms}", weights="w" if count == 7 else None), table[:45], count)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "lad"},
+        {"method": "quantile", "q": 0.8},
+        {"method": "knn", "k": "cv"},
+        {"method": "gd"},
+        {"method": "ridge"},
+        {"method": "lasso", "weights": "w"},
+        {"method": "elastic_net", "penalty": 0.1},
+    ],
+)
+def test_every_method_equals_refitting(table, options):
+    table.loc[table.index[3], "g"] = "rare"
+    check(fr.Model("y ~ scale(a) + b + g + offset(d)", **options), table, 4)
+
+
+def test_mse_and_its_error_match_scikit_learn(table):
+    table, splitter = table[:80], KFold(10, shuffle=True, random_state=3)
+    scores = -cross_val_score(
+        LinearRegression(), table[["a"]], table.y, cv=splitter, scoring="neg_mean_squared_error"
+    )
+    found = cross_validate(fr.fit("y ~ a", table), table, seed=3)
+    assert_allclose([found.mse, found.mse_se], [scores.mean(), scores.std(ddof=1) / 10**0.5])
+    assert "80 rows in 10 folds" in repr(found)
+    assert f"MSE {scores.mean():.3f}" in repr(found)
+
+
+@pytest.mark.parametrize("count", [5, "loo"])
+def test_hard_designs(table, count):
+    table = table[:40]
+    lone = np.arange(40) == 3
+    check(fr.Model("y ~ a + b"), table.assign(b=lone * 2.5), count)
+    check(fr.Model("y ~ a + b"), table.assign(b=7.0 + lone), count)
+    check(fr.Model("y ~ a + b"), table.assign(b=np.where(lone, 1e10, table.b)), count)
+    check(fr.Model("y ~ a + b"), table.assign(y=np.where(lone, 1e3, table.y)), count)
+    check(fr.Model("y ~ g"), table.assign(g=np.where(lone, "first", table.g)), count)
+    check(fr.Model("y ~ a:g"), table.assign(g=np.where(lone, "z", "p"), a=table.a * ~lone), count)
+    check(fr.Model("y ~ a + b"), table.assign(y=1e7 * table.a + table.y), count, rtol=1e-12)
+
+
+@pytest.mark.parametrize("terms", ["a + C(id)", "a + I(2 * a) + C(id) + of_id", "0 + C(id) + g"])
+def test_a_huge_factor_with_absent_levels(terms):
+    random = np.random.default_rng(1)
+    data = pd.DataFrame({"id": random.integers(1, 500, 1500), "a": random.normal(size=1500)})
+    data.loc[7, "id"] = 0
+    data = data.assign(y=50 + data.a + np.sin(data.id), of_id=data.id % 7, g=data.a > 0)
+    assert check(fr.Model(f"y ~ {terms}"), data, 3).n_unpredicted > 20
+
+
+@pytest.mark.parametrize("most_cells", [merged.MOST_CELLS, 0])
+def test_many_blocks_of_a_raw_cubic(monkeypatch, most_cells):
+    monkeypatch.setattr(merged, "MOST_CELLS", most_cells)
+    random = np.random.default_rng(2)
+    data = pd.DataFrame({"t": random.uniform(2001, 2020, 60_000)})
+    data["y"] = 2000 + (data.t - 2010) ** 3 + random.normal(size=len(data))
+    check(fr.Model("y ~ t + I(t**2) + I(t**3)"), data, 3, rtol=1e-12)
+
+
+@pytest.mark.parametrize("count", [5, "loo"])
+@pytest.mark.parametrize(
+    "model", [fr.Model("y ~ a + C(year)"), fr.Model("y ~ bs(a, df=4)"), fr.Model("y ~ a", "knn")]
+)
+@pytest.mark.filterwarnings("ignore:No prediction")
+def test_frequencies_equal_repeated_rows(table, model, count):
+    table, model = table[:24], model.replace(weights="w")
+    table.loc[table.index[0], "f"] = 0
+    found = cross_validate(model.replace(freq_weights=table.f.to_numpy()), table, count)
+    repeated = cross_validate(model, table.loc[table.index.repeat(table.f)], count)
+    for name in ("mse", "mse_se", "mae", "nobs", "n_folds", "n_unpredicted"):
+        assert getattr(found, name) == pytest.approx(getattr(repeated, name), rel=1e-9), name
+    assert_allclose(found.predictions, repeated.predictions.groupby(level=0, sort=False).mean())
+
+
+def test_vast_frequencies_leave_every_fold_the_same_fit(table):
+    table["f"] *= folds.MOST_SHUFFLED_COPIES
+    fit = fr.fit("y ~ a", table, freq_weights="f")
+    found = cross_validate(fit, table)
+    assert (found.nobs, found.mse) == (fit.nobs, pytest.approx(fit.mse, rel=1e-6))
+
+
+def test_folds_are_of_the_usable_rows(table):
+    table.loc[table.index[:5], "a"] = np.nan
+    table.loc[table.index[5:8], "w"] = 0
+    found = cross_validate("y ~ a", table, weights=table.w.sort_index())
+    pd.testing.assert_series_equal(
+        found.predictions, loop(fr.Model("y ~ a", weights="w"), table[8:], 10)
+    )
+    assert (found.nobs, found.n_dropped) == (75, 5)
+
+
+def test_groups_and_labels(table):
+    labels = np.empty(len(table), int)
+    for fold, (_, test) in enumerate(
+        GroupKFold(4, shuffle=True, random_state=2).split(table, groups=table.year)
+    ):
+        labels[test] = fold
+    parts = [fr.fit("y ~ a", table[labels != k]).predict(table[labels == k]) for k in range(4)]
+    for found in (
+        cross_validate("y ~ a", table, 4, groups="year", seed=2),
+        cross_validate("y ~ a", table, labels),
+        cross_validate("y ~ a", table.assign(fold=labels.astype(str)), "fold"),
+        cross_validate("y ~ a", table, "loo", groups=pd.Series(labels, table.index).sort_index()),
+    ):
+        pd.testing.assert_series_equal(found.predictions, pd.concat(parts).loc[table.index])
+
+
+@pytest.mark.parametrize("count", [5, "loo"])
+def test_several_outputs(table, count):
+    found = cross_validate("y + y2 ~ a + g", table, count)
+    for name in ("y", "y2"):
+        alone = cross_validate(f"{name} ~ a + g", table, count)
+        assert_allclose(found.predictions[name], alone.predictions)
+        assert_allclose([found.mse[name], found.mse_se[name]], [alone.mse, alone.mse_se])
+    assert "y2: MSE" in repr(found)
+
+
+def test_the_callers_names_are_seen(table):
+    power, extra = 3, table.b.to_numpy()  # noqa: F841
+    found = cross_validate("y ~ I(a**power) + extra", table)
+    assert found.mse == pytest.approx(cross_validate("y ~ I(a**3) + b", table).mse)
+
+
+def test_a_warning_is_not_repeated_for_each_fold(table):
+    with pytest.warns(fr.FormularegWarning) as caught:
+        cross_validate("y ~ a * b + c", table, method="gd", epochs=1)
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("formula", "arguments", "message"),
+    [
+        ("y ~ a", {"folds": 1}, "at least 2"),
+        ("y ~ a", {"folds": 2.5}, "whole number"),
+        ("y ~ a", {"folds": 84}, "the data have 83"),
+        ("y ~ a", {"groups": "g"}, "as many groups"),
+        ("y ~ a", {"folds": "yeer"}, "Did you mean 'year'"),
+        ("y ~ a", {"folds": [1, 2]}, "one value for each row"),
+        ("y ~ a", {"folds": np.ones(83)}, "same value"),
+        ("y ~ a", {"folds": "g", "groups": "h"}, "Leave groups= out"),
+        ("y ~ a", {"groups": [None, *range(82)]}, "missing in groups="),
+        ("y ~ a", {"seed": -1}, "seed"),
+        ("y ~ g", {"folds": "g"}, "No held-out row"),
+        ("y ~ a.rank()", {}, "depends on other rows"),
+        ("y ~ a", {"method": "knn", "k": 80}, "With fold 1 of 10 held out"),
+        (3, {}, "A model is a formula"),
+    ],
+)
+def test_bad_input(table, formula, arguments, message):
+    with pytest.raises(fr.FormularegError, match=message):
+        cross_validate(formula, table, **arguments)
+
+
+def test_only_refits_count_towards_their_limit(table, monkeypatch):
+    monkeypatch.setattr(held_out, "MAX_REFITS", 50)
+    assert cross_validate("y ~ poly(a, 2)", table, "loo").mse == pytest.approx(
+        fr.fit("y ~ poly(a, 2)", table).loo_mse
+    )
+    with pytest.raises(fr.DataError, match="the limit is 50"):
+        cross_validate("y ~ bs(a, df=5)", table, "loo")
