@@ -1,0 +1,167 @@
+"""The working columns on which descent runs, and the way back to the data's units.
+
+Dense columns are standardised, and also decorrelated if they are collinear. Groups stay sparse,
+and are scaled through the size of their steps.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from formulareg.errors import DataError
+from formulareg.numerics.aliasing import Span
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block, Layout, concatenate
+from formulareg.numerics.factor import ROUNDING, Factor, factorise
+from formulareg.numerics.gram import ABSORB_FROM
+from formulareg.numerics.rows import BlockRows, Rows
+
+MOST_CHECKED_COLUMNS = 500  # Up to here, factorising costs no more than a few epochs.
+COLLINEAR = 10  # The variance inflation from which scaling alone leaves descent slow.
+
+
+def group_squares(block: Block, weights: Floats | None) -> Floats:
+    """(p,) Σ weights·x² for the columns of the groups, and zero for the dense ones."""
+    squares = np.zeros(block.layout.width)
+    for columns, codes, values in zip(block.layout.groups, block.codes, block.values, strict=True):
+        if values is not None:
+            values = values**2 if weights is None else values**2 * weights
+        sums = np.bincount(codes, weights if values is None else values, len(columns) + 1)
+        squares[columns] = sums[:-1]
+    return squares
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The working table is `change` applied to the table less `shift`."""
+
+    layout: Layout
+    shift: Floats  # (k + t,)
+    change: Floats  # (k + t,) to scale each row of the table, or (k + t, k + t) to mix them.
+    recode: tuple[Ints | None, ...]  # For each group, codes that leave out its aliased columns.
+    squares: Floats  # (p,) The weighted mean square of each working column; zero if left out.
+    weight: float  # Σw
+    span: Span
+    checked: bool  # Whether every dependence among the columns is known.
+
+    def apply(self, block: Block, out: Floats | None = None) -> Block:
+        centred = block.table - self.shift[:, None]
+        if self.change.ndim == 1:
+            centred *= self.change[:, None]
+        else:
+            centred = self.change @ centred
+        if out is not None:
+            out[:] = centred
+        pairs = zip(self.recode, block.codes, strict=True)
+        codes = [codes if recode is None else recode[codes] for recode, codes in pairs]
+        return Block(block.layout, centred, codes, block.values, block.weights, block.freq)
+
+    def restore(self, working: Floats, output: int) -> Floats:
+        """(p,) Coefficients in the data's units."""
+        dense, coef = self.layout.dense, working.copy()
+        count = len(dense)
+        if self.change.ndim == 1:
+            coef[dense] *= self.change[:count]
+        else:
+            coef[dense] = coef[dense] @ self.change[:count, :count]
+        if self.layout.intercept:
+            coef[0] += self.shift[count + output] - self.shift[:count] @ coef[dense]
+        return coef
+
+
+class Working:
+    """The rows in working columns. Rows in memory are converted once, and others in each pass."""
+
+    def __init__(self, rows: Rows, row_major: bool) -> None:
+        self.scaling = scaling = _learn_scaling(rows)
+        self.nobs = rows.nobs
+        self.rows = _held(rows, scaling, row_major) if rows.in_memory else rows.map(scaling.apply)
+
+    @cached_property
+    def factor(self) -> Factor:
+        return factorise(self.rows)
+
+
+def _held(rows: Rows, scaling: Scaling, row_major: bool) -> Rows:
+    table = np.empty((len(scaling.shift), rows.size), order="F" if row_major else "C")
+    rest, at = [], 0
+    for block in rows.blocks():
+        scaled = scaling.apply(block, out=table[:, at : at + len(block)])
+        rest.append(replace(scaled, table=np.empty((0, len(block)))))
+        at += len(block)
+    return BlockRows(replace(concatenate(rest), table=table))
+
+
+def _learn_scaling(rows: Rows) -> Scaling:
+    layout, count = rows.layout, len(rows.layout.dense)
+    weight, shift, variance, squares = _moments(rows)
+    varies = variance[:count] > (ROUNDING * shift[:count]) ** 2
+    largest = max((len(g) for g in layout.groups if layout.indicator[g[0]]), default=0)
+    checked = layout.width - largest * (largest >= ABSORB_FROM) <= MOST_CHECKED_COLUMNS
+    factor = factorise(rows) if checked else None
+    if factor is not None:
+        span = factor.span
+        varies &= ~span.aliased[layout.dense]
+    else:
+        squares[layout.dense] = variance[:count] + shift[:count] ** 2
+        span = Span.from_null_vectors(squares == 0, None, np.sqrt(squares), weight)
+    change = np.ones(len(shift))
+    change[:count] = varies / np.sqrt(np.where(varies, variance[:count], 1.0))
+    if 1 < varies.sum() <= MOST_CHECKED_COLUMNS:
+        if factor is None or layout.groups:
+            factor = _factorise_dense(rows, varies)
+        whitening = (factor.lift @ factor.root) * np.sqrt(weight)
+        inflation = ((whitening * np.sqrt(variance[:count, None])) ** 2).sum(axis=1)
+        if inflation[int(layout.intercept) :].max() > COLLINEAR:
+            change = np.diag(change)
+            change[:count] = 0
+            change[factor.kept, :count] = whitening.T
+            if layout.intercept:
+                change[1:, 0] = 0  # The shift has centred the columns already.
+            varies = change[:count].any(axis=1)
+    squares[span.aliased] = 0
+    squares[layout.dense] = varies
+    recode = tuple(
+        np.where(np.append(span.aliased[group], True), len(group), np.arange(len(group) + 1))
+        if span.aliased[group].any()
+        else None
+        for group in layout.groups
+    )
+    return Scaling(layout, shift, change, recode, squares, weight, span, checked)
+
+
+def _moments(rows: Rows) -> tuple[float, Floats, Floats, Floats]:
+    """Σw; the table's shift and mean squares about it, (k + t,); the groups' mean squares, (p,)."""
+    origin = rows.head().table[:, 0] * rows.layout.intercept
+    origin[:1] = 0
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = rows.total(partial(_sums, origin))
+    if not np.isfinite(sums).all():
+        raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+    mean, second, groups = np.split(sums[1:] / sums[0], [len(origin), 2 * len(origin)])
+    mean *= rows.layout.intercept
+    mean[:1] = 0
+    return float(sums[0]), origin + mean, np.maximum(second - mean**2, 0), groups
+
+
+def _sums(origin: Floats, block: Block) -> Floats:
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    table = block.table - origin[:, None]
+    first = table @ weights
+    second = np.square(table, out=table) @ weights
+    return np.concatenate([[weights.sum()], first, second, group_squares(block, block.weights)])
+
+
+def _factorise_dense(rows: Rows, used: np.ndarray) -> Factor:
+    """The factor of the dense columns alone, with those not used set to zero."""
+    whole, count = rows.layout, len(used)
+    layout = Layout(count, np.arange(count), (), whole.indicator[whole.dense], whole.intercept, 0)
+
+    def dense_part(block: Block) -> Block:
+        table = block.dense if used.all() else block.dense * used[:, None]
+        return Block(layout, table, weights=block.weights)
+
+    return factorise(rows.map(dense_part, layout))
