@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +48,14 @@ def needs_memory(reason: str) -> DataError:
     )
 
 
+def mask_of(rows: FrameRows) -> Bools:
+    """Which of their table's rows these are."""
+    mask = np.full(len(rows.frame.table), rows.kept is None)
+    if rows.kept is not None:
+        mask[rows.kept] = True
+    return mask
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     model: Model
@@ -82,10 +88,7 @@ class Candidate:
 
     @property
     def usable(self) -> Bools:
-        usable = np.full(len(self.table), self.rows.kept is None)
-        if self.rows.kept is not None:
-            usable[self.rows.kept] = True
-        return usable
+        return mask_of(self.rows)
 
     @property
     def incomplete(self) -> Bools:
@@ -136,17 +139,25 @@ def _unmarked(result: Result) -> Result:
     return type(result)(replace(record, schema=schema, data=data))
 
 
-@contextmanager
-def warning_once() -> Iterator[None]:
-    """Hold back warnings, then give the first of each set that differ only in their numbers."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", FormularegWarning)
-        yield
-    kinds: dict[str, warnings.WarningMessage] = {}
-    for each in caught:
-        kinds.setdefault(_NUMBER.sub("", str(each.message)), each)
-    for each in kinds.values():
-        if each.category is FormularegWarning:
-            warn(str(each.message))
-        else:
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+class WarningOnce(warnings.catch_warnings):  # type: ignore[type-arg]
+    """Holds back warnings, then gives the first of each set that differ only in their numbers.
+
+    It is a class so that no frame of contextlib stands between a warning and the user's line.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(record=True, action="always", category=FormularegWarning)
+
+    def __enter__(self) -> None:
+        self.caught: Any = super().__enter__()
+
+    def __exit__(self, failure: Any, *details: Any) -> None:
+        super().__exit__(failure, *details)
+        kinds: dict[str, warnings.WarningMessage] = {}
+        for each in () if failure else self.caught:
+            kinds.setdefault(_NUMBER.sub("", str(each.message)), each)
+        for each in kinds.values():
+            if each.category is FormularegWarning:
+                warn(str(each.message))
+            else:
+                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)

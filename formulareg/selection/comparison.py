@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,11 @@ from formulareg.design.frame import Roles
 from formulareg.design.prediction import require_row_wise
 from formulareg.errors import DataError, warn
 from formulareg.fitting import Model
-from formulareg.inference.risk import Risk
+from formulareg.inference.risk import Risk, share_explained
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.results.base import Result
 from formulareg.results.several import MultiResult
-from formulareg.selection.candidate import Candidate, as_model, needs_memory, warning_once
+from formulareg.selection.candidate import Candidate, WarningOnce, as_model, mask_of, needs_memory
 from formulareg.selection.folds import Folds, make_folds
 from formulareg.selection.held_out import (
     HeldOut,
@@ -61,7 +60,7 @@ def compare(
     if groups is not None and cv is None:
         raise DataError("groups= belongs to cross-validation. Add cv=, or leave it out.")
     source = open_source(data)
-    with bars.showing(progress), warning_once():
+    with bars.showing(progress), WarningOnce():
         candidates = [Candidate.read(recipe, source) for recipe in recipes]
         shared = _shared_rows(candidates, labels)
         folds = None if cv is None else make_folds(candidates[0], shared, cv, groups, seed)
@@ -73,18 +72,13 @@ def compare(
                     if folds is not None:
                         held.append(cross_predict(ready_to_fold(candidate, shared), folds))
                 advance()
-        # The centred R² for all: beside it, the uncentred one would flatter a model.
-        columns: Columns = {
-            "rsquared_train": [[each._risk.rsquared for each in fit] for fit in fits],
-            "mse_train": [[each.mse for each in fit] for fit in fits],
-        }
+        rows, mse = candidates[0].rows, [[each.mse for each in fit] for fit in fits]
+        shares = _rsquared(mse, _responses(rows, shared), _within(rows.frame.weights, shared))
+        columns: Columns = {"rsquared_train": shares, "mse_train": mse}
         if test is not None:
             columns |= _test_columns(fits, open_source(test))
         if folds is not None:
-            frame = candidates[0].rows.frame
-            weights = folds.weights(*(_within(v, shared) for v in (frame.weights, frame.freq)))
-            known = np.all([each.known for each in held], axis=0)
-            columns |= _errors("mse_cv", held, scored_weights(weights, known, folds), folds)
+            columns |= _errors("mse_cv", held, _shared_weights(rows, shared, held, folds), folds)
     outputs, index = [each.response for each in fits[0]], pd.Index(labels, tupleize_cols=False)
     if len(outputs) > 1:
         index = pd.MultiIndex.from_product([outputs, index], names=["output", None])
@@ -147,12 +141,8 @@ def _shared_rows(candidates: list[Candidate], labels: list[Any]) -> Bools:
     return shared
 
 
-def _numbers(rows: FrameRows, names: Iterable[str], chosen: Bools) -> list[Any]:
-    return [_within(rows.frame.values[name].data, chosen) for name in names]
-
-
 def _responses(rows: FrameRows, chosen: Bools) -> list[Floats]:
-    return _numbers(rows, rows.schema.responses, chosen)
+    return [_within(rows.frame.values[name].data, chosen) for name in rows.schema.responses]
 
 
 def _equal(a: Floats | None, b: Floats | None) -> bool:
@@ -172,6 +162,13 @@ def _errors(name: str, held: list[HeldOut], weights: Floats, folds: Folds) -> Co
     return dict(zip((name, f"{name}_se", f"{name}_diff_se"), figures, strict=True))
 
 
+def _rsquared(mse: Any, responses: list[Floats], weights: Floats | None) -> list[list[float]]:
+    """Against the one best constant. An uncentred R², or one net of an offset, would mislead."""
+    risks = (Risk.of(y, y, weights) for y in responses)
+    constants = [risk.total / risk.weight for risk in risks]
+    return [list(map(share_explained, errors, constants)) for errors in mse]
+
+
 def _test_columns(fits: list[list[Result]], source: Source) -> Columns:
     def column(role: str) -> str | None:
         named = (getattr(fit[0].model, role) for fit in fits)
@@ -179,30 +176,21 @@ def _test_columns(fits: list[list[Result]], source: Source) -> Columns:
 
     roles = Roles(column("weights"), column("freq_weights"))
     tested = [_tested(fit, source, roles) for fit in fits]
-    held, frame = [each for _, each in tested], tested[0][0].frame
-    complete = np.ones(len(frame.table), dtype=bool)
-    for rows, _ in tested:
-        if rows.kept is not None:
-            complete &= np.bincount(rows.kept, minlength=len(complete)) > 0
+    complete = np.all([mask_of(rows) for rows, _ in tested], axis=0)
     if not complete.any():
         raise DataError("No test row is complete for every model. Fill in the missing values.")
-    held = [replace(each, residuals=each.residuals[:, complete]) for each in held]
-    freq = _within(frame.freq, complete)
-    singles = Folds.leave_one_out(int(complete.sum()), freq)
-    known = np.all([each.known for each in held], axis=0)
-    weights = scored_weights(
-        singles.weights(_within(frame.weights, complete), freq), known, singles
-    )
+    rows, held = tested[0][0], [each.within(complete) for _, each in tested]
+    singles = Folds.leave_one_out(int(complete.sum()), _within(rows.frame.freq, complete))
+    weights = _shared_weights(rows, complete, held, singles)
+    columns, known = _errors("mse_test", held, weights, singles), weights > 0
+    responses = [_within(y, known) for y in _responses(rows, complete)]
+    return columns | {"rsquared_test": _rsquared(columns["mse_test"], responses, weights[known])}
 
-    def rsquared(rows: FrameRows, predicted: HeldOut) -> list[float]:
-        offset = sum(_numbers(rows, rows.schema.offsets, complete))
-        return [
-            Risk.of(*(_within(each, known) for each in (y - offset, r, weights))).rsquared
-            for y, r in zip(_responses(rows, complete), predicted.residuals, strict=True)
-        ]
 
-    shares = [rsquared(rows, each) for (rows, _), each in zip(tested, held, strict=True)]
-    return _errors("mse_test", held, weights, singles) | {"rsquared_test": shares}
+def _shared_weights(rows: FrameRows, shared: Bools, held: list[HeldOut], folds: Folds) -> Floats:
+    """Each entry's weight, or zero if any of the models could not predict it."""
+    weights = folds.weights(_within(rows.frame.weights, shared), _within(rows.frame.freq, shared))
+    return scored_weights(weights, np.all([each.known for each in held], axis=0), folds)
 
 
 def _tested(fit: list[Result], source: Source, roles: Roles) -> tuple[FrameRows, HeldOut]:

@@ -11,7 +11,7 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg.fitting import Model
 from formulareg.report.numbers import counted, number
-from formulareg.selection.candidate import Candidate, as_model, warning_once
+from formulareg.selection.candidate import Candidate, WarningOnce, as_model
 from formulareg.selection.folds import make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
 from formulareg.sources import open_source
@@ -63,7 +63,7 @@ def cross_validate(
     in `.predictions`, counts in `.n_unpredicted`, and is left out of the errors with a warning.
     """
     model = as_model(model, **keywords)
-    with bars.showing(model.progress), warning_once():
+    with bars.showing(model.progress), WarningOnce():
         whole = Candidate.read(model, open_source(data))
         usable = whole.usable
         candidate = ready_to_fold(whole, usable)

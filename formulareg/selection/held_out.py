@@ -26,6 +26,7 @@ from formulareg.selection import merged
 from formulareg.selection.candidate import Candidate
 from formulareg.selection.folds import Folds
 from formulareg.solvers import least_squares
+from formulareg.solvers.least_squares import LeastSquaresSolution
 from formulareg.sources import Table
 
 MAX_REFITS = 20_000
@@ -47,6 +48,11 @@ class HeldOut:
     @property
     def known(self) -> Bools:
         return ~any_in_row(np.isnan(self.residuals).T)
+
+    def within(self, entries: Bools) -> HeldOut:
+        if entries.all():
+            return self
+        return HeldOut(self.predictions[:, entries], self.residuals[:, entries])
 
     def put(self, entries: Ints | slice, block: Block, fitted: Floats) -> None:
         self.residuals[:, entries] = block.y - fitted
@@ -191,7 +197,8 @@ def _from_leverages(rows: FrameRows, held: HeldOut) -> Bools:
         slack = 1 - leverage.leverages(solutions[0], block)
         doubtful[span] = slack < LEAST_SLACK
         slack[doubtful[span]] = np.nan
-        residuals = np.array([solution.residuals(block) for solution in solutions]) / slack
+        alone = [block.with_outputs(y[None]) for y in block.y] if solutions[1:] else [block]
+        residuals = np.array(list(map(LeastSquaresSolution.residuals, solutions, alone))) / slack
         held.put(span, block, block.y - residuals)
         held.residuals[:, span] = residuals
     return doubtful

@@ -19,7 +19,7 @@ from formulareg.report.numbers import counted
 from formulareg.results.linear import InferentialResult
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
-from formulareg.selection.candidate import Candidate, as_model, warning_once
+from formulareg.selection.candidate import Candidate, WarningOnce, as_model
 from formulareg.selection.criteria import Terms
 from formulareg.selection.folds import make_folds
 from formulareg.selection.held_out import ready_to_fold
@@ -66,7 +66,7 @@ def select(
     model, source = as_model(formula, **keywords), open_source(data)
     if by != "cv" and (groups is not None or not (np.isscalar(folds) and folds == 10)):
         raise DataError("folds= and groups= belong to by='cv'. Add that, or leave them out.")
-    with bars.showing(model.progress), warning_once():
+    with bars.showing(model.progress), WarningOnce():
         whole = Candidate.read(model, source)
         parsed = whole.inputs.formula
         path = _search(_space(whole, search, by, (folds, groups, seed)), search)

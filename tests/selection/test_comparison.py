@@ -45,7 +45,9 @@ def test_all_models_use_the_rows_that_are_complete_for_all(table, weights):
     for model, row in zip(models, found.to_numpy(), strict=True):
         fit = model.fit(train.dropna())
         tested, folded = fit.evaluate(test.dropna()), cross_validate(fit, train.dropna(), 5, seed=4)
-        expected = [fit.rsquared, fit.mse, tested.mse, tested.rsquared, folded.mse, folded.mse_se]
+        constant = model.replace(formula="y ~ 1", method="ols").fit(train.dropna())
+        rsquared = 1 - fit.mse / constant.mse
+        expected = [rsquared, fit.mse, tested.mse, tested.rsquared, folded.mse, folded.mse_se]
         assert_allclose(row[:6], expected, rtol=1e-9)
 
 

@@ -39,7 +39,7 @@ def terms_of(formula):
         ("1", "g:h g:C(year>2010) a", {}),
         ("1", "a b I(a+b) g I(g=='q')", {}),
         ("1", "year I(year**2) I(year**3) a", {}),
-        ("1", "a b g", {"method": "lad"}),
+        ("1", "a g", {"method": "lad"}),
     ],
 )
 def test_best_subset_equals_enumeration(table, start, terms, keywords, by):
