@@ -136,7 +136,7 @@ def _sums(output: int, coef: Floats, threshold: float, block: Block) -> Floats:
             sizes, ratios = sizes * weights, ratios * weights
         absolute, stiffness, curvature = sizes.sum(), ratios.sum(), group_squares(block, ratios)
     weighted = clipped if weights is None else clipped * weights
-    scalars = [weighted @ residuals, weighted @ clipped, absolute, stiffness]
+    scalars = [_inner(weighted, residuals), _inner(weighted, clipped), absolute, stiffness]
     return np.concatenate([scalars, block.tdot(weighted), curvature])
 
 
@@ -146,5 +146,11 @@ def _profile(output: int, coef: Floats, threshold: float, block: Block) -> Float
     weights = np.ones(len(block)) if block.weights is None else block.weights
     outside = weights * (sizes > threshold)
     inside = (weights - outside) * sizes
-    logs = outside @ np.log(np.maximum(sizes, threshold))
-    return np.array([outside.sum(), logs, inside @ sizes, inside @ (1 - sizes / threshold)])
+    logs = _inner(outside, np.log(np.maximum(sizes, threshold)))
+    squares = _inner(inside, sizes)
+    return np.array([outside.sum(), logs, squares, inside.sum() - squares / threshold])
+
+
+def _inner(a: Floats, b: Floats) -> float:
+    """a @ b, for which BLAS would wake its threads: slow on a block, above all on a busy CPU."""
+    return np.einsum("i,i", a, b)

@@ -108,7 +108,7 @@ def _learn_scaling(rows: Rows) -> Scaling:
     else:
         squares[layout.dense] = variance[:count] + shift[:count] ** 2
         span = Span.from_null_vectors(squares == 0, None, np.sqrt(squares), weight)
-    change = np.ones(len(shift))
+    change: Floats = np.ones(len(shift))
     change[:count] = varies / np.sqrt(np.where(varies, variance[:count], 1.0))
     if 1 < varies.sum() <= MOST_CHECKED_COLUMNS:
         if factor is None or layout.groups:
@@ -121,7 +121,7 @@ def _learn_scaling(rows: Rows) -> Scaling:
             change[factor.kept, :count] = whitening.T
             if layout.intercept:
                 change[1:, 0] = 0  # The shift has centred the columns already.
-            varies = change[:count].any(axis=1)
+            varies = np.isin(np.arange(count), factor.kept)
     squares[span.aliased] = 0
     squares[layout.dense] = varies
     recode = tuple(

@@ -69,11 +69,13 @@ class Stochastic:
         state = (anchor, drift, steps, moved, pending, np.zeros(len(places)), touched, counts)
         for block in self._blocks():
             order, weights = self._visits(block)
+            codes, values = _stacked(block)
             sweep(
                 np.ascontiguousarray(block.table.T),
                 len(dense),
                 len(dense) + objective.output,
-                *_stacked(block),
+                codes,
+                values,
                 starts,
                 weights,
                 order,

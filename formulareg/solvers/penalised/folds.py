@@ -104,7 +104,7 @@ def _merge_tallies(a: Tally, b: Tally) -> Tally:
     keys, places = np.unique(np.concatenate([a[0], b[0]]), return_inverse=True)
     if len(keys) > MOST_DEALT:
         return None
-    return keys, np.bincount(places, np.concatenate([a[1], b[1]]))
+    return keys, np.bincount(places, np.concatenate([a[1], b[1]])).astype(float)
 
 
 def _deal(counts: Floats) -> Floats:
