@@ -15,6 +15,9 @@ from formulareg.errors import (
 from formulareg.fitting import Model, design_matrices, fit
 from formulareg.loading import load
 from formulareg.results.comparing import anova, table
+from formulareg.results.plotting import plot_errors, plot_fits
+from formulareg.selection import compare, cross_validate, select, split
+from formulareg.sources import csv_file
 from formulareg.validation import validate
 
 __version__ = "0.1.0"
@@ -27,10 +30,17 @@ __all__ = [
     "FormularegWarning",
     "Model",
     "anova",
+    "compare",
+    "cross_validate",
+    "csv_file",
     "design_matrices",
     "fit",
     "load",
     "load_dataset",
+    "plot_errors",
+    "plot_fits",
+    "select",
+    "split",
     "table",
     "validate",
 ]

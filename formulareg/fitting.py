@@ -264,6 +264,7 @@ def fit(
     missing: str = "drop",
     env: Mapping[str, Any] | None = None,
     progress: bool | None = None,
+    decimal: str | None = None,
     **options: Any,
 ) -> Any:
     """Fit a regression, as in fit("sales ~ TV * radio + C(diet)", df).
@@ -278,6 +279,7 @@ def fit(
     missing: "drop" or "raise".
     env: further names for the formula. By default, the caller's.
     progress: whether to show progress bars. By default, for long work on a terminal.
+    decimal: "," for a CSV file with decimal commas. `csv_file` has this and further options.
     """
     return Model(
         formula,
@@ -291,7 +293,7 @@ def fit(
         env=env,
         progress=progress,
         **options,
-    ).fit(data)
+    ).fit(data if decimal is None else open_source(data, decimal))
 
 
 def design_matrices(

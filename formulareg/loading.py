@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
 
 
 def _result(saved: dict[str, Any], env: Mapping[str, Any]) -> Any:
-    decode = storage.Decoder(RECORDS).decode
+    decode = storage.Decoder(RECORDS, saved["objects"]).decode
     settings = {name: decode(value) for name, value in saved["settings"].items()}
     schema, tally = decode(saved["schema"]), decode(saved["tally"])
     if absent := [name for name in saved["needs"] if name not in env]:

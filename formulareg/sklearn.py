@@ -21,7 +21,7 @@ from formulareg.errors import DataError, warn
 from formulareg.fitting import Model
 from formulareg.formula.parse import split_sides
 from formulareg.methods import METHODS
-from formulareg.results.several import MultiResult
+from formulareg.results.several import singles
 from formulareg.sources import Source, open_source
 from formulareg.sources.frames import DictSource, WithColumns
 
@@ -54,18 +54,16 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.weights, self.freq_weights = weights, freq_weights
         self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
         self.missing, self.env, self.progress = missing, env, progress
-        if unknown := {name: None for name in options if name not in _OPTIONS}:
-            Model("", method, **unknown)  # type: ignore[arg-type]  # It names the nearest keyword.
-        vars(self).update(options)
+        self._options = options  # As scikit-learn asks, they are checked at the fit.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments, with those options of the method that have been set."""
-        options = {name: value for name, value in vars(self).items() if name in _OPTIONS}
-        return super().get_params(deep) | options
+        return super().get_params(deep) | self._options
 
     def set_params(self, **params: Any) -> FormulaRegressor:
-        vars(self).update({name: params[name] for name in params if name in _OPTIONS})
-        return super().set_params(**params)
+        options = {n: v for n, v in params.items() if n in _OPTIONS or n in self._options}
+        self._options = self._options | options
+        return super().set_params(**{n: v for n, v in params.items() if n not in options})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -75,7 +73,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> FormulaRegressor:
         """`sample_weight` gives precision weights, matched by position."""
-        arguments = self.get_params(deep=False) | {"env": self.env or {}}
+        arguments: dict[str, Any] = self.get_params(deep=False) | {"env": self.env or {}}
         if sample_weight is not None:
             if self.weights is not None:
                 raise DataError("Both weights= and sample_weight give weights. Pass only one.")
@@ -109,7 +107,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         return sides[0].strip() if sides else ""
 
     def _source(self, X: Any, fitting: bool = False) -> Source:
-        if hasattr(X, "columns") or isinstance(X, dict):
+        if hasattr(X, "columns") or type(X) is dict:
             source = open_source(X)
             if fitting:
                 self.n_features_in_ = len(source.names)
@@ -153,13 +151,13 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
 
     def _responses(self, source: Source) -> np.ndarray:
         """(n, t): the formula's left side on these rows."""
-        result = self.result_
-        schema = (
-            result[result.responses[0]] if isinstance(result, MultiResult) else result
-        )._record.schema
+        schema = singles(self.result_)[0]._record.schema
         variables = [schema.variables[name] for name in schema.responses]
         table = source.whole(list({c: None for each in variables for c in each.expression.columns}))
-        return np.column_stack([each.on(table, schema.names).data for each in variables])
+        assert table is not None
+        return np.column_stack(
+            [np.asarray(each.on(table, schema.names).data) for each in variables]
+        )
 
     def _is_response(self, source: Source, y: Any) -> bool:
         responses = self._responses(source)

@@ -55,11 +55,12 @@ class Unsavable(TypeError):
 
 
 class Encoder:
-    """Turns values into JSON data. A record or array that recurs is written once."""
+    """Turns values into JSON data. Records and arrays go into `objects`, once each."""
 
     def __init__(self, records: Mapping[str, type]) -> None:
         self.names = {cls: name for name, cls in records.items()}
-        self.written: dict[int, tuple[Any, int]] = {}
+        self.objects: list[dict[str, Any]] = []
+        self.places: dict[int, tuple[int, Any]] = {}  # Holding a value keeps its id its own.
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -73,13 +74,12 @@ class Encoder:
         for tag, (kind, parts, _) in _VALUES.items():
             if isinstance(value, kind):
                 return {"$": tag, "value": self.encode(parts(value))}
-        if id(value) in self.written:
-            return {"$": "same", "as": self.written[id(value)][1]}
-        encoded = self._shared(value)
-        self.written[id(value)] = value, len(self.written)
-        return {"$": encoded.pop("$"), "id": len(self.written) - 1, **encoded}
+        if id(value) not in self.places:
+            self.objects.append(self._object(value))
+            self.places[id(value)] = len(self.objects) - 1, value
+        return {"$": "object", "at": self.places[id(value)][0]}
 
-    def _shared(self, value: Any) -> dict[str, Any]:
+    def _object(self, value: Any) -> dict[str, Any]:
         if type(value) in self.names:
             saved = (f.name for f in dataclasses.fields(value) if f.metadata.get("saved", True))
             return {
@@ -102,9 +102,11 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, records: Mapping[str, type]) -> None:
+    def __init__(self, records: Mapping[str, type], objects: list[dict[str, Any]]) -> None:
         self.records = records
-        self.read: dict[int, Any] = {}
+        self.objects: list[Any] = []
+        for data in objects:  # Each refers only to those before it.
+            self.objects.append(self._object(data["$"], data))
 
     def decode(self, data: Any) -> Any:
         if isinstance(data, list):
@@ -114,14 +116,11 @@ class Decoder:
         tag = data["$"]
         if tag == "float":
             return float(data["value"])
-        if tag in _VALUES:
-            return _VALUES[tag][2](self.decode(data["value"]))
-        if tag == "same":
-            return self.read[data["as"]]
-        value = self.read[data["id"]] = self._shared(tag, data)
-        return value
+        if tag == "object":
+            return self.objects[data["at"]]
+        return _VALUES[tag][2](self.decode(data["value"]))
 
-    def _shared(self, tag: str, data: dict[str, Any]) -> Any:
+    def _object(self, tag: str, data: dict[str, Any]) -> Any:
         if tag == "array" and data["dtype"] in _DTYPES:
             return np.array(data["values"], data["dtype"]).reshape(
                 data["shape"], order=data["order"]
@@ -131,12 +130,12 @@ class Decoder:
             matrix = build(tuple(self.decode(data["parts"])), shape=tuple(data["shape"]))
             matrix.check_format()
             return matrix
-        fields = {name: self.decode(each) for name, each in data.items() if name not in ("$", "id")}
+        fields = {name: self.decode(each) for name, each in data.items() if name != "$"}
         return self.records[tag](**fields)
 
 
 def _text(model: Any) -> str:
-    return json.dumps(model, allow_nan=False, separators=(",", ":"))
+    return json.dumps(model, sort_keys=True, separators=(",", ":"))
 
 
 def _digest(text: str) -> str:
@@ -182,7 +181,6 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{name} has format version {version}, which is newer than this formulareg reads "
             f"({VERSION}). Upgrade formulareg."
         )
-    body = json.dumps(document.get("model"), separators=(",", ":"))
-    if version != VERSION or document.get("sha256") != _digest(body):
+    if version != VERSION or document.get("sha256") != _digest(_text(document.get("model"))):
         raise DataError(f"{name} was edited or damaged, so it is refused. Save the model again.")
     return document["model"]

@@ -191,7 +191,7 @@ def test_terms_that_ask_about_missing_values(gap, terms, rows):
     ],
 )
 def test_mathematics_that_fails_is_an_error(d, term):
-    with pytest.raises(fr.DataError, match="rows 'a'") as raised:
+    with pytest.raises(fr.DataError, match="rows? 'a'") as raised:
         fr.fit(f"y ~ {term}", d.set_axis(list("abcdefgh")))
     assert term[:6] in str(raised.value)
 
@@ -203,7 +203,7 @@ def test_mathematics_that_fails_only_where_it_is_not_used(d):
 
 @pytest.mark.parametrize("formula", ["y ~ x", "x ~ y", "y ~ I(1 / x)"])
 def test_infinity_in_a_column(d, formula):
-    with pytest.raises(fr.DataError, match="rows 3"):
+    with pytest.raises(fr.DataError, match="row 3"):
         fr.fit(formula, d.assign(x=d.x.astype(float).mask(d.index == 3, np.inf)))
 
 

@@ -1,5 +1,6 @@
 import json
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -241,8 +242,6 @@ def test_any_string_fits_or_raises_our_error(d, seed):
         formula = rng.choice(
             ["y ~ {}", "y ~ x + {}", "y ~ I(x {})", "y ~ bs(x, {})", "y ~ C(g, {})", "{} ~ x", "{}"]
         )
-        try:
+        with suppress(fr.FormularegError):
             fitted += bool(str(fr.fit(str(formula).format(text), d, env={})))
-        except fr.FormularegError:
-            pass
     assert fitted

@@ -68,7 +68,7 @@ def test_agrees_with_statsmodels(seed):
     while True:  # statsmodels is a sound oracle only at full rank and a modest condition.
         formula = random_formula(rng, terms=3)
         peer = smf.wls(formula, frame, weights=frame.w if weights else 1.0).fit()
-        if peer.condition_number < 1e4 and peer.df_resid > 200 and len(peer.params) > 1:
+        if peer.condition_number < 1e4 and peer.df_resid > 200:
             break
     r = fr.fit(formula, frame, weights=weights)
     names = "params bse tvalues pvalues rsquared rsquared_adj fvalue f_pvalue llf aic bic ssr scale"
@@ -76,14 +76,14 @@ def test_agrees_with_statsmodels(seed):
         np.testing.assert_allclose(getattr(r, name), getattr(peer, name), 1e-9, 1e-11, err_msg=name)
     np.testing.assert_allclose(r.conf_int(0.1), peer.conf_int(0.1), 1e-9, 1e-11)
     np.testing.assert_allclose(r.cov_params(), peer.cov_params(), 1e-9, 1e-11)
-    w, new = peer.model.weights, frame.iloc[:30]
+    w, new = peer.model.weights, frame.iloc[:250]
     hat = np.einsum("ij,ji->i", peer.model.wexog, peer.model.pinv_wexog)
     assert r.sigma2_mle == approx(peer.ssr / peer.nobs, rel=1e-9)
     assert r.mse == approx(np.average(peer.resid**2, weights=w), rel=1e-9)
     assert r.mae == approx(np.average(abs(peer.resid), weights=w), rel=1e-9)
     if hat.max() < 0.999:
         assert r.loo_mse == approx(np.average((peer.resid / (1 - hat)) ** 2, weights=w), rel=1e-9)
-    bands = peer.get_prediction(peer.model.exog[:30], False, weights=w[:30]).summary_frame()
+    bands = peer.get_prediction(peer.model.exog[:250], False, weights=w[:250]).summary_frame()
     for interval, kind in (("confidence", "mean"), ("prediction", "obs")):
         expected = bands[["mean", f"{kind}_ci_lower", f"{kind}_ci_upper"]]
         np.testing.assert_allclose(r.predict(new, interval), expected, 1e-9, 1e-11)

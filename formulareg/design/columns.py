@@ -18,7 +18,7 @@ from formulareg.numerics.blocks import Layout
 
 MAX_COLUMNS = 5_000_000
 MAX_DENSE_COLUMNS = 25_000
-GROUP_FROM = 12  # From this many dummies, adding by code beats multiplying by zeros and ones.
+GROUP_FROM = 8  # From this many dummies, adding by code beats multiplying by zeros and ones.
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,11 @@ class Tally:
         raise DataError("The data have no rows. Check how they were read or filtered.")
 
 
+def _rows(table: Table, mask: Bools | None) -> str:
+    labels = table.index[mask]
+    return f"{'row' if len(labels) == 1 else 'rows'} {listing(labels)}"
+
+
 def read_weights(table: Table, column: str, role: str) -> Floats:
     """Weights as numbers, NaN where missing."""
     if kind_of(table.columns[column]) == "time":
@@ -83,8 +88,8 @@ def read_weights(table: Table, column: str, role: str) -> Floats:
         rule = "whole numbers (for precisions, use weights=)"
     if wrong.any():
         raise DataError(
-            f"{role} must be {rule}, but rows {listing(table.index[wrong])} have "
-            f"{listing(weights[wrong].tolist())}. Correct them, or use 0 to leave a row out."
+            f"{role} must be {rule}, not {listing(weights[wrong].tolist())} as in "
+            f"{_rows(table, wrong)}. Correct them, or use 0 to leave a row out."
         )
     return weights
 
@@ -156,8 +161,8 @@ class Frame:
         )
         if dropped and not self.roles.drop_missing:
             raise DataError(
-                f"Values are missing in: {self.tally.missing_text}, first in the rows "
-                f"{listing(self.table.index[missing][:5])}. Fill them in, or pass missing='drop'."
+                f"Values are missing in: {self.tally.missing_text}, in "
+                f"{_rows(self.table, missing)}. Fill them in, or pass missing='drop'."
             )
 
     def _count(self, mask: Bools | None) -> int:
@@ -196,7 +201,7 @@ class Frame:
                 first = self.table.take(rows.nonzero()[0][:1]).columns
                 inputs = ", ".join(f"{c} = {np.asarray(first[c])[0]}" for c in columns)
                 raise DataError(
-                    f"{name} is infinite or undefined in the rows {listing(self.table.index[rows])}"
+                    f"{name} is infinite or undefined in {_rows(self.table, rows)}"
                     f" (first with {inputs or 'no column'}). Correct or remove those rows, or "
                     "change the term: log1p(x), for one, is defined at 0."
                 )

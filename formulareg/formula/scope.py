@@ -125,7 +125,7 @@ def _refuse_foreign_code(expression: Expression, env: Mapping[str, Any]) -> None
             continue
         if isinstance(node, ast.Attribute):
             culprit = node.attr
-            owner = getattr(node.value, "id", None)
+            owner = getattr(node.value, "id", "")
             is_ufunc = owner in ("np", "numpy") and isinstance(getattr(np, culprit, None), np.ufunc)
             supplied = owner in env and isinstance(env[owner], ModuleType) and culprit[0] != "_"
             allowed = culprit in _HARMLESS_ATTRIBUTES or is_ufunc or supplied

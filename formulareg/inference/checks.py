@@ -50,8 +50,7 @@ def findings(
         return np.array([pearson, freq, solution.fitted(block)])
 
     pearson, freq, fitted = rows.gather(measures)
-    if solution.perfect:
-        pearson = pearson * np.nan
+    pearson *= np.nan if solution.perfect else solution.ssr**-0.5  # Fourth powers may overflow.
     with np.errstate(divide="ignore", invalid="ignore"):
         return [
             _curvature(rows, solution, fitted),
@@ -107,7 +106,7 @@ def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Fi
 
 
 def _squared_residuals(solution: LeastSquaresSolution, block: Block) -> Block:
-    squares = solution.residuals(block) ** 2 * precisions(block)
+    squares = solution.residuals(block) ** 2 * precisions(block) / (solution.ssr or 1.0)
     y = np.array([squares, np.ones(len(block))])
     return replace(block.with_outputs(y), weights=block.freq)
 

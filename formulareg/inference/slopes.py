@@ -235,6 +235,6 @@ class _Change:
             adder = sparse().csc_array(members, shape=(len(total), len(new)))
             change = new.to_sparse() - old.to_sparse() if new.codes else (new.dense - old.dense).T
             total[:, self.places] += to_dense(adder @ change)
-            if new.offset is not None:
+            if new.offset is not None and old.offset is not None:
                 total[:, -1] += adder @ (new.offset - old.offset)
         return total

@@ -92,6 +92,6 @@ def _tidy(rows: Ints, values: Floats, scale: Floats) -> tuple[Ints, Floats]:
     """A sparse vector in order, with repeated entries summed and negligible ones dropped."""
     largest = np.abs(values * scale[rows]).max()
     rows, places = np.unique(rows, return_inverse=True)
-    values = np.bincount(places, values)
+    values = np.bincount(places, values).astype(float, copy=False)
     matters = np.abs(values * scale[rows]) > NEGLIGIBLE_SHARE * largest
     return rows[matters], values[matters]

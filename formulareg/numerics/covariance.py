@@ -79,7 +79,7 @@ class Covariance:
             on_levels = contrasts @ part.levels
             left = on_levels @ part.left
             total += to_dense(left @ (on_levels @ part.right).T)
-            if part.cross is not None:
+            if part.cross is not None and part.bread is not None:
                 mixed = to_dense(left @ part.cross) @ part.bread @ free.T
                 total += mixed + mixed.T
         return self.scale * (total + total.T) / 2
@@ -91,7 +91,7 @@ class Covariance:
         if self.absorbed is None and len(differences) > 1:
             # Contrasts among raw powers are nearly parallel; an orthogonal set tests the same.
             spread = to_dense(contrasts @ self.lift) * np.sqrt(np.abs(self.core.diagonal()))
-            upper = np.linalg.qr(spread.T, mode="r")
+            upper = np.asarray(np.linalg.qr(spread.T, mode="r"))
             if len(upper) < len(differences) or not upper.diagonal().all():
                 return np.nan
             mixture = invert_upper(upper).T

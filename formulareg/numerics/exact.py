@@ -6,6 +6,8 @@ slices, and their sums, are exact (the error-free splitting of Ozaki, Ogita, Ois
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from formulareg.numerics.arrays import Floats
@@ -47,7 +49,8 @@ class SplitBlock:
         terms = max(len(block), len(layout.dense) + len(layout.groups))
         self.bits = (53 - terms.bit_length()) // 3  # For a vector's slice; the design gets twice.
         self.ceilings = np.ones(layout.width)
-        highs, lows = [], []
+        highs: list[Any] = []
+        lows: list[Any] = []
         held = [(layout.dense, block.dense), *zip(layout.groups, block.values, strict=True)]
         for columns, values in held:
             if values is None:
@@ -58,7 +61,7 @@ class SplitBlock:
             self.ceilings[columns] = ceiling.ravel()
             highs.append(_round_to(values, ceiling * (_ROUNDER / 4**self.bits)))
             lows.append(values - highs[-1])
-        self.high = Block(layout, np.asarray(highs[0]), block.codes, highs[1:])
+        self.high = Block(layout, highs[0], block.codes, highs[1:])
         self.low = Block(layout, lows[0], block.codes, lows[1:])
 
     def _slices(self, vectors: Floats) -> Floats:

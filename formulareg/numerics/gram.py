@@ -83,7 +83,7 @@ class Gram:
         merged = Gram(
             self.size + other.size, self.weight + other.weight, lightest, self.matrix + other.matrix
         )
-        if self.level_weights is not None:
+        if self.level_weights is not None and other.level_weights is not None:
             merged.level_weights = self.level_weights + other.level_weights
             merged.level_sums = self.level_sums + other.level_sums  # type: ignore[operator]
         return merged

@@ -32,7 +32,7 @@ class DescentResult(LinearResult):
         return plotting.history(self, ax)
 
     @fact
-    def _likelihood(self) -> risk.Likelihood:  # type: ignore[override]
+    def _likelihood(self) -> risk.Likelihood:
         loss, log_weights = self._solution.loss, self._record.tally.log_weights
         if loss == "squared":
             return risk.gaussian(self._risk.squared, self.nobs, log_weights)

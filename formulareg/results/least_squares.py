@@ -126,7 +126,7 @@ class LeastSquaresResult(InferentialResult):
         return uncentred if self._constant is None else self._risk.total
 
     @fact
-    def _uncertainty(self) -> Uncertainty:  # type: ignore[override]
+    def _uncertainty(self) -> Uncertainty:
         return robust.uncertainty(self._rows, self._solution, self.cov_type, self.model.lags)
 
     @property

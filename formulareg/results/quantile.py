@@ -24,7 +24,7 @@ class QuantileResult(InferentialResult):
         return risk.share_explained(self._solution.check_loss, null_loss)
 
     @fact
-    def _uncertainty(self) -> Uncertainty:  # type: ignore[override]
+    def _uncertainty(self) -> Uncertainty:
         covariance, label = quantile.covariance(self._rows, self._solution)
         perfect = covariance.scale == 0
         notes = ("The fit is perfect, to within rounding, so t and p are undefined.",) * perfect

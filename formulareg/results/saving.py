@@ -78,6 +78,7 @@ def save(results: Sequence[Any], path: str | os.PathLike[str]) -> None:
             "schema": encoder.encode(replace(record.schema, names=constants)),
             "tally": encoder.encode(record.tally),
             "outputs": [_output(result, encoder) for result in results],
+            "objects": encoder.objects,
         }
     except storage.Unsavable as error:
         raise DataError(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.prediction import Predictor
 from formulareg.errors import did_you_mean
 from formulareg.report.document import Report, Reports
 from formulareg.results import predicting
@@ -28,7 +29,7 @@ class MultiResult:
     def __init__(self, results: Sequence[Result]) -> None:
         self.__dict__["_results"] = {result.response: result for result in results}
 
-    __setattr__ = Result.__setattr__  # type: ignore[assignment]
+    __setattr__ = Result.__setattr__
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(name if name.startswith("_") else missing_attribute(self, name))
@@ -80,22 +81,31 @@ class MultiResult:
         unseen: str = "raise",
     ) -> Any:
         """A column for each output. With an interval, its fit, lower and upper under its name."""
-        each = [r._predictor(interval, alpha, weights, unseen) for r in self._results.values()]
-        measures, labels = [predictor.measure for predictor in each], pd.Index(self.responses)
+        labels = pd.Index(self.responses)
         if interval:
             labels = pd.MultiIndex.from_product([self.responses, ["fit", "lower", "upper"]])
-        together = replace(
-            each[0],
-            measure=lambda block, weights: np.vstack([m(block, weights) for m in measures]),
-            width=len(labels),
-        )
-        return predicting.predict(together, new, labels)
+        return predicting.predict(self._predictor(interval, alpha, weights, unseen), new, labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
         from formulareg.results.saving import save
 
         save(list(self._results.values()), path)
+
+    def _predictor(self, *settings: Any) -> Predictor:
+        """Encodes the new rows once for all the outputs."""
+        each = [result._predictor(*settings) for result in self._results.values()]
+        measures = [predictor.measure for predictor in each]
+        return replace(
+            each[0],
+            measure=lambda block, weights: np.vstack([m(block, weights) for m in measures]),
+            width=len(each) * each[0].width,
+        )
+
+
+def singles(result: Result | MultiResult) -> list[Result]:
+    """Each output's own result."""
+    return [result[name] for name in result] if isinstance(result, MultiResult) else [result]
 
 
 def several(results: Sequence[Result]) -> Any:

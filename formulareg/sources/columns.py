@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -88,9 +89,8 @@ def _days(series: pd.Series) -> np.ndarray:
 
 def has_gaps(numbers: np.ndarray) -> bool:
     """Whether any value may be NaN or infinite: a sum is the quickest way to tell."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        total = numbers @ numbers if numbers.ndim == 1 else numbers.sum()
-    return not np.isfinite(total)
+    # A dot product would wake BLAS's threads, which then spin while files are being read.
+    return not math.isfinite(np.einsum("i->" if numbers.ndim == 1 else "ij->", numbers))
 
 
 def refuse_numbers_as_text(name: str, distinct: Sequence[Any], codes: np.ndarray) -> None:

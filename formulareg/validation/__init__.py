@@ -7,7 +7,7 @@ from typing import Any
 
 from formulareg.errors import DataError
 from formulareg.results.base import Result
-from formulareg.results.several import MultiResult
+from formulareg.results.several import MultiResult, singles
 from formulareg.validation.comparison import Validation
 from formulareg.validation.design import peer_designs
 from formulareg.validation.peers import compare_with_peer
@@ -23,11 +23,10 @@ def validate(result: Any, data: Any) -> Validation:
     """
     if not isinstance(result, Result | MultiResult):
         raise DataError(f"validate() takes a result and its data, not a {type(result).__name__}.")
-    singles = [result[name] for name in result] if isinstance(result, MultiResult) else [result]
     with warnings.catch_warnings(action="ignore"):  # The peers warn of what the table then shows.
         designs, source = peer_designs(result.model, data)
         comparisons = {}
-        for single in singles:
+        for single in singles(result):
             if single.response not in designs:
                 raise DataError(f"These data give no response {single.response!r}. Pass the fit's.")
             comparisons[single.response] = compare_with_peer(single, designs[single.response])

@@ -35,7 +35,7 @@ def _objectives(
     design: PeerDesign,
     comparison: Comparison,
     theirs: pd.Series,
-    objective: Callable[[Floats, Floats], float],
+    objective: Callable[[Floats, Floats], Any],
     reason: str,
     slack: float = TOLERANCE,
 ) -> float:
@@ -75,13 +75,13 @@ def _quantile_params(
 def _quantile(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     q, twice = getattr(result.model.options, "q", 0.5), 2 if result.model.method == "lad" else 1
 
-    def objective(residuals: Floats, coef: Floats) -> float:
+    def objective(residuals: Floats, coef: Floats) -> Any:
         return twice * design.weights @ np.maximum(q * residuals, (q - 1) * residuals)
 
     theirs = _quantile_params(result, design, comparison, q)
     reason = "statsmodels only approximates the optimum, which need not be unique"
     ours = _objectives(result, design, comparison, theirs, objective, reason)
-    floor = 1e-10 * design.weights @ np.abs(design.y)
+    floor = 1e-10 * float(design.weights @ np.abs(design.y))
     comparison.equal("objective as reported", result.objective, ours, floor)
 
 
@@ -90,7 +90,7 @@ def _descent(result: Any, design: PeerDesign, comparison: Comparison) -> None:
 
     loss, threshold = result.model.options.loss, result._solution.threshold or np.inf
 
-    def objective(residuals: Floats, coef: Floats) -> float:
+    def objective(residuals: Floats, coef: Floats) -> Any:
         sizes = np.abs(residuals)
         clipped = np.minimum(sizes, threshold)
         return design.weights @ (sizes if loss == "absolute" else clipped * (2 * sizes - clipped))
@@ -123,7 +123,7 @@ def _penalised(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     intercept, (means, scales) = design.ours.layout.intercept, _scales(result, design, shares)
     slopes = slice(int(intercept), None)
 
-    def objective(residuals: Floats, coef: Floats) -> float:
+    def objective(residuals: Floats, coef: Floats) -> Any:
         b = (coef * scales)[slopes]
         penalty = result.penalty * (ratio * np.abs(b).sum() + (1 - ratio) * b @ b / 2)
         return np.mean(shares * residuals**2) / 2 + penalty

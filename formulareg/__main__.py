@@ -1,0 +1,5 @@
+import sys
+
+from formulareg.cli import main
+
+sys.exit(main())

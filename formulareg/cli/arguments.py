@@ -1,0 +1,125 @@
+"""The commands and their options. Those of the methods come from the table of methods."""
+
+from __future__ import annotations
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+import formulareg
+from formulareg.inference.robust import COV_TYPES
+from formulareg.methods import METHODS
+
+FILE_OPTIONS = ("decimal", "thousands", "delimiter", "encoding", "skip", "na_values", "date_format")
+_DATA = "a CSV or Parquet file, a quoted glob, or - for standard input"
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser("formulareg", description="Regression with R-style formulas.")
+    top.add_argument("--version", action="version", version=f"formulareg {formulareg.__version__}")
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str, first: str, **about: Any) -> ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.add_argument(first, **about)
+        sub.add_argument("data", help=_DATA)
+        if name != "predict":
+            formats = ("text", "json", "markdown", "latex", "html")
+            sub.add_argument("--format", choices=formats, default="text")
+            _add_model_options(sub, several=name == "compare")
+        _add_file_options(sub)
+        return sub
+
+    example = 'such as "sales ~ TV * radio"'
+    fit = command("fit", "Fit a model and print its summary.", "formula", help=example)
+    fit.add_argument("--save", metavar="FILE", help="save the model as JSON")
+    fit.add_argument("--plot", metavar="FILE", help="draw the residual plots to a PNG, PDF or SVG")
+    fit.add_argument("--validate", action="store_true", help="compare with statsmodels")
+
+    predict = command("predict", "Write predictions as CSV.", "model", help="a file from --save")
+    predict.add_argument("--interval", choices=("confidence", "prediction"))
+    predict.add_argument("--alpha", type=float, default=0.05, help="0.05 gives 95%% intervals")
+    predict.add_argument("--weights", metavar="COLUMN", help="for a prediction interval")
+    predict.add_argument("--unseen", choices=("raise", "nan"), default="raise", help="new levels")
+    predict.add_argument(
+        "--keep",
+        metavar="COLUMN",
+        action="append",
+        default=[],
+        help="copy a column; repeat for more",
+    )
+
+    compare = command(
+        "compare", "Compare models on rows that they have not seen.", "formulas", nargs="+"
+    )
+    held_out = compare.add_mutually_exclusive_group()
+    held_out.add_argument("--test", metavar="FILE", help="further rows to test on")
+    held_out.add_argument(
+        "--test-size", type=value, metavar="SHARE", help="hold rows out to test on"
+    )
+    compare.add_argument("--cv", type=value, metavar="FOLDS", help="a number of folds, or loo")
+
+    select = command("select", "Choose among a formula's terms.", "formula", help=example)
+    select.add_argument("--search", choices=("best", "forward", "backward"), default="best")
+    select.add_argument("--by", choices=("bic", "aic", "cv"), default="bic")
+    select.add_argument("--save", metavar="FILE", help="save the chosen model as JSON")
+    for sub in (compare, select):
+        sub.add_argument("--groups", metavar="COLUMN", help="keep these groups within one fold")
+    return top
+
+
+def option_owners() -> dict[str, dict[str, Any]]:
+    """For each option of any method, its default under each method that has it."""
+    owners: dict[str, dict[str, Any]] = {}
+    for name, method in METHODS.items():
+        for option in fields(method.options):
+            owners.setdefault(option.name, {})[name] = option.default
+    return owners
+
+
+def _add_model_options(sub: ArgumentParser, several: bool) -> None:
+    group = sub.add_argument_group("model", argument_default=SUPPRESS)
+    repeat = "; repeat it to try each on every formula" * several
+    group.add_argument(
+        "--method",
+        choices=METHODS,
+        action="append" if several else "store",
+        help=f"default: ols{repeat}",
+    )
+    group.add_argument("--weights", metavar="COLUMN", help="precision weights")
+    group.add_argument("--freq-weights", metavar="COLUMN", help="how many times each row appears")
+    group.add_argument("--cov-type", choices=COV_TYPES)
+    group.add_argument("--cluster", metavar="COLUMN", action="append", help="repeat for two ways")
+    group.add_argument("--lags", type=int, help="for --cov-type HAC")
+    group.add_argument("--missing", choices=("drop", "raise"), help="default: drop")
+    for name, owners in option_owners().items():
+        default = next(iter(owners.values()))
+        kind: dict[str, Any] = (
+            {"action": BooleanOptionalAction} if isinstance(default, bool) else {"type": value}
+        )
+        about = f"for {', '.join(owners)}{', and for splits and folds' * (name == 'seed')}"
+        group.add_argument(
+            f"--{name.replace('_', '-')}", help=f"{about}; default: {default}", **kind
+        )
+
+
+def _add_file_options(sub: ArgumentParser) -> None:
+    group = sub.add_argument_group("CSV files", argument_default=SUPPRESS)
+    group.add_argument("--decimal", metavar="MARK", help="',' for decimal commas")
+    group.add_argument("--thousands", metavar="MARK")
+    group.add_argument("--delimiter", metavar="MARK", help="if not a comma, semicolon, tab or bar")
+    group.add_argument("--encoding", help="default: utf-8")
+    group.add_argument("--skip", type=int, metavar="LINES", help="lines above the header")
+    group.add_argument(
+        "--na-values", metavar="TEXT", action="append", help="text that means missing"
+    )
+    group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+
+
+def value(text: str) -> Any:
+    """The number that the text spells, None for "none", or else the text."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return None if text.lower() == "none" else text

@@ -1,0 +1,160 @@
+"""What each command does. Each returns its exit status."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import formulareg as fr
+from formulareg.cli import output
+from formulareg.cli.arguments import FILE_OPTIONS, option_owners
+from formulareg.errors import DataError, listing
+from formulareg.fitting import SETTINGS
+from formulareg.formula.scope import Restricted
+from formulareg.results.several import singles
+from formulareg.sources import Source, open_source
+
+_PLOT_FORMATS = (".png", ".pdf", ".svg", ".jpg")
+
+
+@dataclass(frozen=True)
+class Call:
+    arguments: Namespace
+    cleanup: ExitStack
+
+    def given(self, names: Any) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.arguments).items() if name in names}
+
+    def path(self, name: str) -> str:
+        """The path as given, or for "-" a copy of standard input, which can be read many times."""
+        if name != "-":
+            return name
+        copy = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "standard input")
+        with copy.open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        return str(copy)
+
+    def data(self, name: str) -> Source:
+        options, path = self.given(FILE_OPTIONS), self.path(name)
+        return fr.csv_file(path, **options) if options else open_source(path)
+
+    def models(self, formulas: list[str]) -> list[fr.Model]:
+        """Each formula under each method, with the options that belong to that method."""
+        methods, owners = getattr(self.arguments, "method", "ols"), option_owners()
+        methods = [methods] if isinstance(methods, str) else methods
+        options, settings = self.given(owners), self.given(SETTINGS)
+        for name in options:
+            shared = name == "seed" and self.arguments.command != "fit"
+            if not shared and owners[name].keys().isdisjoint(methods):
+                flag = name.replace("_", "-")
+                raise DataError(f"--{flag} belongs to --method {' or '.join(owners[name])}.")
+        if len(settings.get("cluster", ())) > 2:
+            raise DataError("--cluster can be given at most twice.")
+        own = {m: {n: value for n, value in options.items() if m in owners[n]} for m in methods}
+        return [
+            fr.Model(formula, method, env=Restricted(), **settings, **own[method])
+            for formula in formulas
+            for method in methods
+        ]
+
+    def target(self, option: str) -> str | None:
+        """A file to write, checked before any long work."""
+        path, data = getattr(self.arguments, option), self.arguments.data
+        if path and not Path(path).parent.is_dir():
+            raise DataError(f"--{option} {path}: its folder does not exist. Create it first.")
+        if path and os.path.exists(path) and os.path.exists(data) and os.path.samefile(path, data):
+            raise DataError(f"--{option} would overwrite the data, {data}. Choose another name.")
+        return path
+
+
+def fit(call: Call) -> int:
+    arguments, save, plot = call.arguments, call.target("save"), call.target("plot")
+    if plot and Path(plot).suffix.lower() not in _PLOT_FORMATS:
+        raise DataError(f"--plot {plot}: the name must end in one of {listing(_PLOT_FORMATS)}.")
+    (model,), data = call.models([arguments.formula]), call.data(arguments.data)
+    result = model.fit(data)
+    if save:
+        result.save(save)
+    if plot:
+        _plot(result, Path(plot))
+    validation = fr.validate(result, data) if arguments.validate else None
+    if arguments.format == "json":
+        checked = (
+            {}
+            if validation is None
+            else {"validation": {"ok": validation.ok, "table": validation.table}}
+        )
+        output.show_json(output.figures(result) | checked)
+    else:
+        reports = [result.summary(), *([] if validation is None else [validation.summary()])]
+        output.show(reports, arguments.format)
+    return int(validation is not None and not validation.ok)
+
+
+def _plot(result: Any, path: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("Agg")
+    outputs = singles(result)
+    for number, single in enumerate(outputs, 1):
+        single.plot().savefig(path.with_stem(f"{path.stem}-{number}") if outputs[1:] else path)
+
+
+def predict(call: Call) -> int:
+    arguments = call.arguments
+    if arguments.model == arguments.data == "-":
+        raise DataError("Standard input can hold the model or the data, not both.")
+    result, source = fr.load(call.path(arguments.model)), call.data(arguments.data)
+    settings = arguments.interval, arguments.alpha, arguments.weights, arguments.unseen
+    predictor, responses = result._predictor(*settings), [each.response for each in singles(result)]
+    labels = ["fit", "lower", "upper"] if arguments.interval else ["fit"]
+    if responses[1:]:
+        labels = [f"{r}_{each}" for r in responses for each in labels] if labels[1:] else responses
+    kept = list(dict.fromkeys(arguments.keep))
+    if clashes := set(kept) & set(labels):
+        raise DataError(
+            f"--keep {listing(clashes)} has the name of an output column. Leave it out."
+        )
+    source.require(kept)
+    chunks = source.tables_with_text(predictor.columns_in(source), kept)
+    output.write_csv([*kept, *labels], ((text, predictor(table)) for table, text in chunks))
+    return 0
+
+
+def compare(call: Call) -> int:
+    arguments, seed = call.arguments, getattr(call.arguments, "seed", 0)
+    models, data = call.models(arguments.formulas), call.data(arguments.data)
+    test = arguments.test and call.data(arguments.test)
+    if arguments.test_size is not None:
+        data, test = fr.split(data, arguments.test_size, seed)
+    table = fr.compare(models, data, test=test, cv=arguments.cv, seed=seed, groups=arguments.groups)
+    if arguments.format == "json":
+        output.show_json(table)
+    else:
+        output.show([output.frame_report(table)], arguments.format)
+    return 0
+
+
+def select(call: Call) -> int:
+    arguments, seed, save = call.arguments, getattr(call.arguments, "seed", 0), call.target("save")
+    (model,), data = call.models([arguments.formula]), call.data(arguments.data)
+    chosen = fr.select(
+        model, data, arguments.search, arguments.by, seed=seed, groups=arguments.groups
+    )
+    if save:
+        chosen.best.save(save)
+    if arguments.format == "json":
+        output.show_json({"path": chosen.path, "best": output.figures(chosen.best)})
+    else:
+        path: pd.DataFrame = chosen.path.set_index("formula")
+        output.show([output.frame_report(path), chosen.best.summary()], arguments.format)
+    return 0

@@ -1,0 +1,90 @@
+"""What the commands write: reports, JSON and CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.numerics.arrays import Floats
+from formulareg.report.document import Report, Reports
+from formulareg.report.numbers import number
+from formulareg.results.several import MultiResult
+
+_FIGURES = (
+    "nobs n_dropped params bse tvalues pvalues aliased df_model df_resid cov_type rsquared "
+    "rsquared_adj prsquared fvalue f_pvalue mse mae loo_mse llf sigma2_mle aic bic ssr scale "
+    "objective k penalty converged notes"
+).split()
+
+
+def show(reports: Sequence[Report], form: str) -> None:
+    both = Reports(parts=reports)
+    if form == "text":
+        print(both)
+    else:  # These are files for other programs, whatever the terminal can show.
+        sys.stdout.buffer.write(f"{getattr(both, f'to_{form}')()}\n".encode())
+
+
+def frame_report(frame: pd.DataFrame) -> Report:
+    def cell(value: Any) -> str:
+        return number(value) if isinstance(value, float) else str(value)
+
+    def label(key: Any) -> str:
+        return ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+
+    rows = [[label(key), *map(cell, values)] for key, *values in frame.itertuples()]
+    return Report(header=["", *map(str, frame.columns)], sections=[rows])
+
+
+def figures(result: Any) -> dict[str, Any]:
+    """Every figure that the result offers, under its own name."""
+    about = {"formula": result.model.formula, "method": result.model.method}
+    if isinstance(result, MultiResult):
+        return about | {"outputs": {response: figures(result[response]) for response in result}}
+    found = {name: getattr(result, name) for name in _FIGURES if hasattr(result, name)}
+    if hasattr(result, "conf_int"):
+        bounds = result.conf_int()
+        found |= {"lower": bounds[0], "upper": bounds[1]}
+    return about | {"response": result.response} | found
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, pd.DataFrame):
+        value = value.reset_index(names=[n or "name" for n in value.index.names]).to_dict("records")
+    if isinstance(value, dict | pd.Series):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_csv(names: list[str], chunks: Iterator[tuple[pd.DataFrame, Floats]]) -> None:
+    """Copied columns, then numbers with every digit. If the first chunk fails, nothing."""
+    import pyarrow as pa
+    from pyarrow.csv import WriteOptions
+    from pyarrow.csv import write_csv as write_rows
+
+    header, chunk = io.StringIO(), next(chunks, None)
+    csv.writer(header, lineterminator="\n").writerow(names)
+    sys.stdout.buffer.write(header.getvalue().encode())
+    while chunk is not None:
+        copied, values = chunk
+        columns = [*(pa.array(copied[name]) for name in copied), *map(pa.array, values)]
+        text = io.BytesIO()
+        write_rows(pa.table(columns, names), text, WriteOptions(include_header=False))
+        sys.stdout.buffer.write(text.getbuffer())
+        chunk = next(chunks, None)
