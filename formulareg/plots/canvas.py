@@ -60,7 +60,7 @@ def logarithmic(axis: Any, values: Floats) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-    if np.nanmax(values) <= 1000 * np.nanmin(values):
+    if np.nanmax(values) <= 200 * np.nanmin(values):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())

@@ -68,6 +68,8 @@ def plot_errors(
     columns = [name for name in _ERRORS if name in getattr(table, "columns", ())]
     if not columns or table.empty:
         raise DataError(f"Pass a table from compare(), with rows and one of {listing(_ERRORS)}.")
+    if table.index.nlevels > 1:
+        raise DataError(f"Plot one output at a time, as in table.loc[{table.index[0][0]!r}].")
     numeric = np.array([isinstance(label, Real) for label in table.index])
     x, level = Scale(xlabel or str(table.index.name or "")), ~numeric & numeric.any()
     if baseline is not None and not isinstance(baseline, Mapping):

@@ -10,8 +10,6 @@ from formulareg.errors import DataError
 if TYPE_CHECKING:
     from formulareg.results.base import Result
 
-_METHODS = {"ols": "OLS", "wls": "WLS", "lad": "LAD", "knn": "KNN", "gd": "Gradient descent"}
-
 
 def heading(result: Result) -> str:
     output = f" (output {result.response})" if len(result._record.schema.responses) > 1 else ""
@@ -20,10 +18,9 @@ def heading(result: Result) -> str:
 
 def method(result: Result) -> str:
     """The method, with its main setting and any other that is not the default."""
-    model = result.model
-    name = _METHODS.get(model.method) or model.method.replace("_", " ").capitalize()
+    model, name = result.model, result._method_name()
     defaults = vars(type(model.options)())
-    settings = {k: v for k, v in vars(model.options).items() if v != defaults[k] or k == "q"}
+    settings = {k: v for k, v in vars(model.options).items() if v != defaults[k] and k != "q"}
     settings |= {k: getattr(result, k) for k in ("k", "penalty") if k in defaults}
     shown = (
         f"{k} = {v:.3g}" if isinstance(v, float) else f"{k} = {v}" for k, v in settings.items()
