@@ -17,8 +17,9 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 
 import formulareg as fr
+from formulareg import plot_errors, plot_fits
 from formulareg.methods import METHODS
-from formulareg.results.plotting import plot_errors, plot_fits, shown
+from formulareg.results.plotting import shown
 
 AWKWARD = ["a_b", "_a", "<b>", "50%", "$x$", "a|b", r"$\frac$"]
 
