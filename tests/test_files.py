@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 import formulareg as fr
-from formulareg.sources import csv_file, files, open_source
+from formulareg import csv_file
+from formulareg.sources import dialect, files, open_source
 from formulareg.sources.dialect import Sheet
 from tests.chunked import assert_close, assert_same_fit, sample
 
@@ -142,6 +143,7 @@ def test_dates_are_never_guessed(write, size):
         (CLEAN.replace("5.5,2,a", "5.5,a"), "Line 3 .*'5.5,a', has fewer"),
         (CLEAN.replace("5.5,2,a", "5,5,2,"), "Line 3 .* more"),
         (LONG + "1,2,3,4\n", "Line 3,002 .* more"),
+        ("Sales\n\n" + CLEAN + "1\n", "Line 12 .* fewer .* line 3"),
         (LONG + "1,2\n", "Line 3,002 .* fewer"),
         ("y,x\n1,2\n" + CLEAN, "more fields"),
         (CLEAN.replace("3,b", '3,"b'), "quote"),
@@ -177,6 +179,7 @@ def test_missing_values_are_counted(write, size):
         "TRUE FALSE",
         "true false NA",
         "1 2 3",
+        "+1 -1",
         "1 2 NA",
         "007 010",
         "a Nan #b",
@@ -212,6 +215,16 @@ def test_columns_can_be_copied_as_text(write, size):
     np.testing.assert_array_equal(table.columns["x"], [1.5, np.nan])
 
 
+def test_levels_that_look_like_numbers_can_be_read_as_text(write, size):
+    fitted = fr.fit("y ~ C(g)", write("y,g\n1,01\n3,01\n5,A\n6,A\n"))
+    new = open_source(write("g\n01\n", "new.csv")).as_text(["g"])
+    assert fitted.predict(new).tolist() == pytest.approx([2])
+
+
+def test_a_name_may_hold_another_delimiter(write):
+    assert open_source(write("y;weight, kg\n1;2\n3;4\n")).names == ("y", "weight, kg")
+
+
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst", "zip"])
 def test_compression(suffix, write, clean, size):
     packers = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
@@ -222,9 +235,15 @@ def test_compression(suffix, write, clean, size):
     assert_same_fit(fr.fit("y ~ .", path), clean)
 
 
-def test_a_truncated_archive_is_refused(write, size):
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("bz2", "bz2")])
+def test_a_truncated_archive_is_refused(suffix, codec, write, monkeypatch):
+    monkeypatch.setattr(dialect, "TIDIED_BYTES", 0)  # As for a large file.
+    path = write("", f"data.csv.{suffix}")
+    with pa.output_stream(path, codec) as stream:
+        # Wherever such rows are cut, what is left looks whole.
+        stream.write(b"y\n" + b"\n".join(b"%d" % number**2 for number in range(200_000)))
     with pytest.raises(fr.DataError, match="Cannot read"):
-        fr.fit("y ~ x", write(gzip.compress(LONG.encode())[:-30], "data.csv.gz"))
+        fr.fit("y ~ 1", write(path.read_bytes()[:-3000], path.name))
 
 
 def test_odd_names_stay_text(write, clean, size):

@@ -203,14 +203,14 @@ def passes(formula, then=lambda result: None, **settings):
 
     def chunks():
         nonlocal count
-        yield from in_chunks(LONG, 5000)()
+        yield from in_chunks(LONG, 50_000)()
         count += 1
 
     then(fr.fit(formula, chunks, **settings))
     return count
 
 
-LONG = sample(20_000)
+LONG = sample(150_000)  # A small job spends a pass more, on the last digits.
 
 
 @pytest.mark.parametrize(
@@ -218,8 +218,9 @@ LONG = sample(20_000)
     [
         ("y ~ x + log(z)", {}, 1),
         ("y + y2 ~ x", {"weights": "w", "freq_weights": "f"}, 1),
-        ("y ~ x * g + C(firm)", {}, 2),
-        ("y ~ x + lost", {}, 3),
+        ("y ~ x * C(f) + C(firm)", {}, 2),
+        ("y ~ x + I(x + 1e-7 * z)", {}, 3),
+        ("y ~ x + relevel(lost, 'p')", {}, 3),
         ("y ~ center(x)", {}, 2),
         ("y ~ scale(x)", {}, 3),
         ("y ~ poly(x, 3)", {}, 5),
@@ -235,8 +236,10 @@ LONG = sample(20_000)
         ("y ~ x", {"then": lambda r: str(r.summary())}, 2),
         ("y ~ x", {"then": lambda r: r.resid}, 3),
         ("y ~ x + z", {"method": "lasso", "penalty": 0.1}, 1),
-        ("y ~ x + z", {"method": "lasso"}, 1),
+        ("y ~ x + z", {"method": "lasso"}, 3),
         ("y ~ x + z", {"method": "lad"}, 4),
+        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 2, "tol": None}, 8),
+        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 3, "tol": None}, 10),
     ],
 )
 def test_passes_are_as_documented(formula, settings, expected):

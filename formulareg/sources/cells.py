@@ -48,7 +48,7 @@ class Notation:
 
         match kind:
             case "integer":
-                return self._plain(text).cast(pa.int64())
+                return pc.ascii_ltrim(self._plain(text), "+").cast(pa.int64())
             case "number":
                 return self._plain(text).cast(pa.float64())
             case "time" | "zoned time":

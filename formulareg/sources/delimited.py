@@ -76,6 +76,12 @@ class CsvSource(FileSource):
         headers = [[name for name in sheet.header if name] for sheet in sheets]
         super().__init__([sheet.file for sheet in sheets], headers)
 
+    def as_text(self, names: Sequence[str]) -> CsvSource:
+        source = CsvSource(self.sheets, self.notation)
+        text = {name: ColumnType(name, self.notation, (), has_values=True) for name in names}
+        source.types = self.types | text
+        return source
+
     def stray_text(self, name: str) -> list[str]:
         return self.types[name].stray
 
@@ -133,7 +139,7 @@ class CsvSource(FileSource):
             for column_type, cells in zip(types, columns, strict=True):
                 # A row of bare delimiters is counted as missing, but changes no level's name.
                 column_type.see(cells.filter(pc.invert(blank)) if blank.true_count else cells)
-        self.types, self.rows = self.types | dict(zip(names, types, strict=True)), rows
+        self.types, self.rows = dict(zip(names, types, strict=True)) | self.types, rows
 
     def _cells(self, names: Sequence[str]) -> Iterator[Any]:
         rows = disk.chunk_rows(len(names) * CELL_BYTES // 8)

@@ -72,6 +72,9 @@ class Sheet:
             if self.direct and file.size <= TIDIED_BYTES:
                 start = "".join(lines) + text.read(TIDIED_BYTES)
                 self.direct = not (isinstance(text.newlines, tuple) or _SPACES_ONLY.search(start))
+            # DuckDB may take an archive that was cut short for a whole one. Arrow does not.
+            while self.direct and self.codec and text.buffer.read(BUFFER_BYTES):
+                pass
         self._find_header(lines, skip, delimiter, decimal)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -103,8 +106,8 @@ class Sheet:
             raise DataError(f"{self.file.path} is empty. It needs a header and rows.")
         at, self.delimiter, rows = next((s for s in starts if any(s[2][0][1:])), starts[0])
         self.title_lines = at
-        # DuckDB skips rows, not lines, and a quote can make one row of several lines.
-        self.direct &= not any('"' in line for line in lines[:at])
+        # Told to skip lines, DuckDB may skip rows too: it counts quotes and blanks in its own way.
+        self.direct &= at == 0
         names = [unicodedata.normalize("NFC", name) for name in rows[0]]
         # pandas gives "Unnamed: 0" to an index that was saved, read back and saved again.
         names = ["" if re.fullmatch(r"Unnamed: \d+", name) else name for name in names]
@@ -124,7 +127,7 @@ class Sheet:
         # where "" is null does it take a blank line in a file of one column for a row.
         null = "chr(1)" if len(every) > 1 else "''"
         options = (
-            f"auto_detect=false, delim={_literal(self.delimiter)}, skip={self.title_lines + 1}, "
+            f"auto_detect=false, delim={_literal(self.delimiter)}, skip=1, "
             f"columns={dict.fromkeys(every, 'VARCHAR')}, nullstr={null}, strict_mode=true, "
             f"hive_partitioning=false, buffer_size={BUFFER_BYTES}"
         )
@@ -140,13 +143,13 @@ class Sheet:
         self.file.check()
 
     def _copy(self) -> str:
-        """A temporary copy that DuckDB can read: plain UTF-8, with one kind of line end."""
+        """A temporary copy that DuckDB can read: plain UTF-8, one kind of line end, no title."""
         if self._copy_path is None:
             handle, path = tempfile.mkstemp(prefix="formulareg-", suffix=".csv")
             weakref.finalize(self, _remove, path, os.getpid())
             with open(handle, "w", encoding="utf-8", newline="") as copy, self._text() as text:
-                copy.writelines("\n" for _ in islice(text, self.title_lines))
-                copy.writelines(line if line.strip(" \n") else "\n" for line in text)
+                lines = islice(text, self.title_lines, None)
+                copy.writelines(line if line.strip(" \n") else "\n" for line in lines)
             self._copy_path = path
         return self._copy_path
 
@@ -176,7 +179,9 @@ class Sheet:
 
     def _explained(self, error: str) -> DataError:
         path, line = self.file.path, re.search(r"Line: (\d+)\s+Original Line: (.{0,80})", error)
-        place = f"Line {int(line[1]):,} of {path}, {line[2]!r}," if line else path
+        place = (
+            f"Line {int(line[1]) + self.title_lines:,} of {path}, {line[2]!r}," if line else path
+        )
         if "Invalid unicode" in error:
             return DataError(
                 f"{place} is not {self.encoding} text. Name its encoding, as in "
@@ -219,12 +224,14 @@ def _delimiter(lines: list[str], decimal: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         start = Path(folder, "start.csv")
         start.write_bytes("".join(lines).encode())
-        options = "all_varchar=true, ignore_errors=true"
+        options = "all_varchar=true, skip=0"
         try:
             with _query(["Delimiter"], "sniff_csv", str(start), None, options) as result:
-                return result.fetchall()[0][0]
-        except duckdb.Error:  # Reading the rows then names the line that is at fault.
-            return marks[0]
+                found = result.fetchall()[0][0]
+        except duckdb.Error:
+            found = None
+    # Where none fits, reading the rows names the line that is at fault.
+    return found if found in marks else max(marks, key=lines[0].count)
 
 
 def _literal(text: str) -> str:

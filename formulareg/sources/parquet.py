@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError
@@ -94,6 +95,8 @@ class ParquetSource(FileSource):
             raise DataError(
                 f"The column {name!r} is {found}. Store it with one type in every file."
             ) from None
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
         if name in self.coded and kind in (pa.string(), pa.large_string()):
             return pa.dictionary(pa.int32(), pa.string())
         if pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale > 0):
@@ -112,26 +115,37 @@ class ParquetSource(FileSource):
                         pa.repeat(keys[name], len(batch)) if name in keys else batch[name]
                         for name in schema.names
                     ]
-                    yield pa.record_batch(columns, schema.names).cast(schema)
+                    pairs = zip(columns, schema.types, strict=True)
+                    yield pa.record_batch([each.cast(kind) for each, kind in pairs], schema=schema)
 
     def _table(self, arrow: Any, names: Sequence[str], start: int) -> Table:
         import pyarrow as pa
 
-        chosen = {}
-        for name in names:
-            column = arrow[name]
-            if pa.types.is_dictionary(column.type):
-                orders = [chunk.dictionary for chunk in column.chunks]
-                meant = column.type.ordered or name in self.categorical
-                ordered = meant and all(order.equals(orders[0]) for order in orders)
-                column = column.cast(pa.dictionary(pa.int32(), column.type.value_type, ordered))
-            chosen[name] = column
-        table = from_arrow(pa.table(chosen))
-        if not self.index_columns:
-            return table.labelled(self.numbers[start : start + len(arrow)])
-        labels = arrow.select(self.index_columns).to_pandas().set_index(self.index_columns).index
-        unnamed = [None if name.startswith("__") else name for name in self.index_columns]
-        return table.labelled(labels.set_names(unnamed))
+        index = self.numbers[start : start + len(arrow)]
+        if self.index_columns:
+            index = arrow.select(self.index_columns).to_pandas(ignore_metadata=True)
+            index = index.set_index(self.index_columns).index
+            index = index.set_names([None if n.startswith("__") else n for n in self.index_columns])
+        coded = [name for name in names if pa.types.is_dictionary(arrow[name].type)]
+        plain = from_arrow(arrow.select([name for name in names if name not in coded]))
+        factors = {n: pd.Series(_categories(arrow[n], n in self.categorical), index) for n in coded}
+        return Table(plain.labelled(index).columns | factors, index).select(names)
+
+
+def _categories(column: Any, chosen: bool) -> pd.Categorical:
+    """A dictionary column. Its order stands only if someone chose it, and every part agrees."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    parts = [chunk.dictionary for chunk in column.chunks]
+    stands = (chosen or column.type.ordered) and all(part.equals(parts[0]) for part in parts)
+    joined = column.chunk(0) if len(parts) == 1 else column.combine_chunks()
+    levels = joined.dictionary if stands else joined.dictionary.sort()
+    narrowest = pa.from_numpy_dtype(np.min_scalar_type(-len(levels) - 2))
+    places = pc.index_in(joined.dictionary, levels).cast(narrowest)
+    codes = places.take(joined.indices).fill_null(-1).to_numpy()
+    dtype = pd.CategoricalDtype(levels.to_pandas(), stands and column.type.ordered)
+    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
 
 @contextmanager

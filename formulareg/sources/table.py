@@ -78,6 +78,10 @@ class Source(ABC):
         """The same rows, with these text columns as categories if that is quicker to read."""
         return self
 
+    def as_text(self, names: Sequence[str]) -> Source:
+        """The same rows, with these columns as text where their type would have been inferred."""
+        return self
+
     def stray_text(self, name: str) -> list[str]:
         """Values, perhaps far down, that are known to have kept a column from being numbers."""
         return []
