@@ -164,7 +164,7 @@ def _table_notes(named: list[tuple[str, Result]], stars: bool) -> list[str]:
     for name, result in named:
         if isinstance(result, InferentialResult):
             by_errors.setdefault(result._uncertainty.label, []).append(name)
-    kinds = [f"{label} in {', '.join(names)}" for label, names in by_errors.items()]
+    kinds = [f"{label} for {', '.join(names)}" for label, names in by_errors.items()]
     notes = [f"In parentheses: {'; '.join(kinds if kinds[1:] else by_errors)}."] if kinds else []
     if kinds and stars:
         notes.append(", ".join(f"{mark} p < {level:g}" for level, mark in reversed(_STARS)))
