@@ -12,7 +12,7 @@ import numpy as np
 
 from formulareg.design.encode import FrameRows
 from formulareg.design.training import Inputs, training_rows
-from formulareg.errors import DataError, FormulaError, FormularegWarning, warn
+from formulareg.errors import DataError, FormulaError, FormularegWarning, did_you_mean, warn
 from formulareg.fitting import Model
 from formulareg.formula.expression import Expression
 from formulareg.formula.parse import Term
@@ -24,21 +24,32 @@ from formulareg.results.several import MultiResult
 from formulareg.sources import Source, Table
 
 # A variable in no term, which is missing in the rows that a fit must leave out.
-_ELSEWHERE = "any of the models compared"
+_ELSEWHERE = "terms of the other candidates"
 _NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
 
 
-def as_model(model: Any, **keywords: Any) -> Model:
-    """The recipe of a formula, a Model or a result, with any of fit()'s keywords changed."""
+def as_model(model: Any) -> Model:
+    """The recipe of a formula, a Model or a result."""
     if isinstance(model, str):
-        return Model(model, **keywords)
+        return Model(model)
     recipe = model.model if isinstance(model, Result | MultiResult) else model
     if not isinstance(recipe, Model):
         raise DataError(
             f"A model is a formula, a Model or a result, not a {type(model).__name__}. "
             "The model comes first, then the data."
         )
-    return recipe.replace(**keywords) if keywords else recipe
+    return recipe
+
+
+def with_keywords(model: Any, keywords: dict[str, Any], own: tuple[str, ...]) -> Model:
+    """The recipe under these keywords of fit(). `own` are those that may have been meant."""
+    try:
+        if isinstance(model, str):
+            return Model(model, **keywords)
+        return as_model(model).replace(**keywords) if keywords else as_model(model)
+    except TypeError as error:
+        advice = "".join(did_you_mean(name, own) for name in keywords if repr(name) in str(error))
+        raise TypeError(f"{error}{advice}") from None
 
 
 def needs_memory(reason: str) -> DataError:
@@ -90,11 +101,14 @@ class Candidate:
     def usable(self) -> Bools:
         return mask_of(self.rows)
 
-    @property
-    def incomplete(self) -> Bools:
-        """The rows that are dropped for a missing value, and not for a weight of zero."""
-        weights = self.rows.frame.weights
-        return ~self.usable if weights is None else ~self.usable & (weights != 0)
+    def missing_beyond(self, smaller: Candidate) -> Bools:
+        """The rows that are missing only in variables that the smaller model lacks."""
+        ours, theirs = np.zeros((2, len(self.table)), dtype=bool)
+        for name, values in self.rows.frame.values.items():
+            if values.missing is not None:
+                mask = theirs if name in smaller.inputs.formula.expressions else ours
+                mask |= values.missing
+        return ours & ~theirs
 
     def on(self, table: Table) -> Candidate:
         return Candidate(self.model, replace(self.inputs, table=table))
@@ -139,7 +153,7 @@ def _unmarked(result: Result) -> Result:
     return type(result)(replace(record, schema=schema, data=data))
 
 
-class WarningOnce(warnings.catch_warnings):  # type: ignore[type-arg]
+class WarningOnce(warnings.catch_warnings):
     """Holds back warnings, then gives the first of each set that differ only in their numbers.
 
     It is a class so that no frame of contextlib stands between a warning and the user's line.

@@ -73,7 +73,7 @@ class RefittedInformation(Criterion):
 class Information(RefittedInformation):
     """The AIC or BIC of least squares, from one pass over the rows."""
 
-    most_terms = 40
+    most_terms = 32  # Nearly dependent terms then take seconds, and each further one doubles that.
 
     def __init__(self, candidate: Candidate, by: str) -> None:
         self.nobs, self.log_weights = candidate.rows.nobs, candidate.rows.tally.log_weights

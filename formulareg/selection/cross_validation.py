@@ -11,7 +11,7 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg.fitting import Model
 from formulareg.report.numbers import counted, number
-from formulareg.selection.candidate import Candidate, WarningOnce, as_model
+from formulareg.selection.candidate import Candidate, WarningOnce, with_keywords
 from formulareg.selection.folds import make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
 from formulareg.sources import open_source
@@ -62,7 +62,7 @@ def cross_validate(
     A held-out row that its fold's model cannot predict, such as one with an unseen level, is NaN
     in `.predictions`, counts in `.n_unpredicted`, and is left out of the errors with a warning.
     """
-    model = as_model(model, **keywords)
+    model = with_keywords(model, keywords, ("folds", "groups", "seed"))
     with bars.showing(model.progress), WarningOnce():
         whole = Candidate.read(model, open_source(data))
         usable = whole.usable
@@ -71,14 +71,14 @@ def cross_validate(
         held, rows = cross_predict(candidate, plan), candidate.rows
         known = held.known
         weights = scored_weights(plan.weights(rows.frame.weights, rows.frame.freq), known, plan)
-    names, index = list(rows.schema.responses), rows.index.view()
+    names, index = list(rows.schema.responses), candidate.table.index.view()
 
     def by_output(figures: Any) -> Any:
         return figures[0] if len(names) == 1 else pd.Series(figures, names)
 
     mse, mse_se = zip(*(plan.pooled(each**2, weights) for each in held.residuals), strict=True)
     mae = np.abs(np.where(known, held.residuals, 0.0)) @ weights / weights.sum()
-    columns = [plan.by_row(each, rows.size) for each in held.predictions]
+    columns = [plan.by_row(each, len(index)) for each in held.predictions]
     return CrossValidation(
         model,
         by_output(mse),
@@ -87,7 +87,7 @@ def cross_validate(
         pd.Series(columns[0], index, copy=False)
         if len(names) == 1
         else pd.DataFrame(dict(zip(names, columns, strict=True)), index),
-        n_folds=rows.nobs if plan.singly else len(plan),
+        n_folds=whole.rows.nobs if plan.singly else len(plan),
         nobs=plan.count(known),
         n_dropped=whole.rows.tally.dropped,
         n_unpredicted=plan.count(~known),

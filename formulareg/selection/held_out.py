@@ -86,7 +86,7 @@ def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
 
 
 def cross_predict(candidate: Candidate, folds: Folds) -> HeldOut:
-    """For a candidate whose rows are all usable."""
+    """The folds number the rows of the candidate's table, as `ready_to_fold` leaves it."""
     rows = candidate.rows
     held = HeldOut.blank(rows.layout.outputs, len(folds.rows))
     to_refit = np.arange(len(folds))

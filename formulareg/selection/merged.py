@@ -36,9 +36,8 @@ def fold_fits(
     blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows)
     grams = first_grams = [cross_products(basis, each) for each in blocks]
     whole, first_basis = reduce(add, grams), basis
-    if not np.isfinite(whole.matrix.trace()) or len(
-        Attempt(basis, whole, column_norms(basis, whole)).weak
-    ):
+    overflows = not np.isfinite(whole.matrix.trace())  # factorise() reports that.
+    if overflows or len(Attempt(basis, whole, column_norms(basis, whole)).weak):
         # Columns that are well conditioned in all the rows are nearly always so in most of them.
         basis = factorise(rows).basis
         grams = [cross_products(basis, each) for each in blocks]

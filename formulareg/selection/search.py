@@ -16,7 +16,7 @@ Subset = frozenset[int]  # Places among the terms that may move.
 
 # A cost for each term, above rounding and below any real difference, which grows with its
 # place. Of subsets that score alike, the one with fewer and earlier terms then wins.
-TIE_BREAK = 1e-11
+TIE_BREAK = 1e-10
 RUNNERS = 10  # How many of the best subsets an exhaustive search reports.
 
 
@@ -40,7 +40,7 @@ class Space:
         return [frozenset(at for at, part in enumerate(sets) if part < whole) for whole in sets]
 
     def tie_break(self, place: int) -> float:
-        return TIE_BREAK * (len(self.terms) + place)
+        return TIE_BREAK * (1 + place / len(self.terms))
 
     def chosen(self, subset: Subset) -> tuple[Term, ...]:
         return (*self.fixed, *(self.terms[place] for place in sorted(subset)))

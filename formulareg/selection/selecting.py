@@ -19,7 +19,7 @@ from formulareg.report.numbers import counted
 from formulareg.results.linear import InferentialResult
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
-from formulareg.selection.candidate import Candidate, WarningOnce, as_model
+from formulareg.selection.candidate import Candidate, WarningOnce, with_keywords
 from formulareg.selection.criteria import Terms
 from formulareg.selection.folds import make_folds
 from formulareg.selection.held_out import ready_to_fold
@@ -63,18 +63,18 @@ def select(
     """
     check_choice("search", search, SEARCHES)
     check_choice("by", by, CRITERIA)
-    model, source = as_model(formula, **keywords), open_source(data)
+    model = with_keywords(formula, keywords, ("search", "by", "folds", "groups", "seed"))
+    source = open_source(data)
     if by != "cv" and (groups is not None or not (np.isscalar(folds) and folds == 10)):
         raise DataError("folds= and groups= belong to by='cv'. Add that, or leave them out.")
     with bars.showing(model.progress), WarningOnce():
         whole = Candidate.read(model, source)
-        parsed = whole.inputs.formula
-        path = _search(_space(whole, search, by, (folds, groups, seed)), search)
-        moving = tuple(filter(None, parsed.terms))
-        fixed = ((),) * (() in parsed.terms)
-        texts = [_text(parsed, (*fixed, *(moving[at] for at in sorted(s.subset)))) for s in path]
-        winner = model.replace(formula=texts[path.index(min(path))], env=model.env)
-        (best,) = Candidate.read(winner, source).fit_without(whole.incomplete)
+        space = _space(whole, search, by, (folds, groups, seed))
+        path, moving = _search(space, search), space.terms
+        texts = [_text(whole.inputs.formula, space.chosen(each.subset)) for each in path]
+        text = texts[path.index(min(path))]
+        winner = Candidate.read(model.replace(formula=text, env=model.env), source)
+        (best,) = winner.fit_without(whole.missing_beyond(winner))
     flattered = "p-values and intervals" if isinstance(best, InferentialResult) else "errors"
     note = (
         f"A {SEARCHES[search]} search by {CRITERIA[by]} chose among {counted(len(moving), 'term')} "
@@ -91,7 +91,7 @@ def select(
         sign = "+" if search == "forward" else "-"
         moved = (moving[min(a.subset ^ b.subset)] for a, b in pairwise(path))
         table["step"] = ["", *(f"{sign} {term_name(term)}" for term in moved)]
-    table = table[np.isfinite(table.iloc[:, 2]) | (table.iloc[:, 2] < 0)].reset_index(drop=True)
+    table = table[[each.score < np.inf for each in path]].reset_index(drop=True)
     return Selection(type(best)(best._record.with_note(note)), table)
 
 

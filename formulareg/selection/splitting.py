@@ -15,7 +15,7 @@ from formulareg.numerics.arrays import Ints
 from formulareg.selection.candidate import needs_memory
 from formulareg.selection.folds import shuffled
 from formulareg.sources import open_source
-from formulareg.sources.frames import MemorySource, aligned
+from formulareg.sources.frames import MemorySource, NarwhalsSource, aligned
 
 
 def split(data: Any, test_size: float = 0.2, seed: int | None = 0) -> tuple[Any, Any]:
@@ -34,9 +34,9 @@ def split(data: Any, test_size: float = 0.2, seed: int | None = 0) -> tuple[Any,
         data = {k: aligned(k, v, index) if isinstance(v, pd.Series) else v for k, v in data.items()}
         train, test = _positions(len(index), test_size, seed)
         return tuple({k: _take(v, rows) for k, v in data.items()} for rows in (train, test))  # type: ignore[return-value]
-    elif hasattr(type(data), "collect"):
-        train, test = split(data.collect(), test_size, seed)
-        return train.lazy(), test.lazy()
+    elif isinstance(source, NarwhalsSource) and hasattr(source.frame, "collect"):
+        train, test = split(source.frame.collect().to_native(), test_size, seed)
+        return (train.lazy(), test.lazy()) if hasattr(train, "lazy") else (train, test)
     train, test = _positions(len(data), test_size, seed)
     return _take(data, train), _take(data, test)
 
@@ -62,8 +62,7 @@ def _take(values: Any, rows: Ints) -> Any:
         return tuple(taken) if isinstance(values, tuple) else taken
     if np.isscalar(values) or not hasattr(values, "__len__"):
         return values  # A single value stands for every row.
-    return (
-        values.take(rows)
-        if hasattr(type(values), "take") and not isinstance(values, np.ndarray)
-        else values[rows]
-    )
+    if isinstance(values, np.ndarray):
+        return values[rows]
+    # Polars has no take(), and its brackets pick rows.
+    return values.take(rows) if hasattr(type(values), "take") else values[rows]

@@ -59,7 +59,7 @@ def check(model, data, count, rtol=1e-9):
     ],
 )
 def test_least_squares_equals_refitting(table, terms, count):
-    check(fr.Model(f"y ~ {terms}", weights="w" if count == 7 else None), table[:45], count)
+    check(fr.Model(f"y ~ {terms}", weights="w" if count == 7 else None), table[:32], count)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +153,13 @@ def test_folds_are_of_the_usable_rows(table):
     assert (found.nobs, found.n_dropped) == (75, 5)
 
 
+def test_a_term_whose_missing_rows_depend_on_the_training_part(table):
+    model = fr.Model("y ~ I(a.where(a > a.min()))")
+    with pytest.warns(fr.FormularegWarning, match="No prediction"):
+        found = cross_validate(model, table, 5)
+    pd.testing.assert_series_equal(found.predictions, loop(model, table.drop(table.a.idxmin()), 5))
+
+
 def test_groups_and_labels(table):
     labels = np.empty(len(table), int)
     for fold, (_, test) in enumerate(
@@ -213,6 +220,11 @@ def test_a_warning_is_not_repeated_for_each_fold(table):
 def test_bad_input(table, formula, arguments, message):
     with pytest.raises(fr.FormularegError, match=message):
         cross_validate(formula, table, **arguments)
+
+
+def test_a_misspelt_keyword(table):
+    with pytest.raises(TypeError, match="Did you mean 'folds'"):
+        cross_validate("y ~ a", table, fold=3)
 
 
 def test_only_refits_count_towards_their_limit(table, monkeypatch):

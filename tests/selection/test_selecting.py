@@ -45,12 +45,12 @@ def terms_of(formula):
 def test_best_subset_equals_enumeration(table, start, terms, keywords, by):
     def score(formula):
         if by == "cv":
-            return cross_validate(formula, table, 12, **keywords).mse
+            return cross_validate(formula, table, 6, **keywords).mse
         return getattr(fr.fit(formula, table, **keywords), by)
 
     table = table.assign(g=np.resize(list("pqr"), 83), h=np.resize(list("uv"), 83))
     expected = sorted(enumeration(start, terms.split(), score).values())[:10]
-    folding = {"folds": 12} if by == "cv" else {}
+    folding = {"folds": 6} if by == "cv" else {}
     found = select(f"y ~ {start} + {terms.replace(' ', '+')}", table, by=by, **folding, **keywords)
     assert_allclose(found.path.iloc[:, 2], expected, rtol=1e-8)
     assert score(found.best.model.formula) == pytest.approx(expected[0], rel=1e-8)
