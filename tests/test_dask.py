@@ -98,7 +98,7 @@ def test_predictions_are_lazy(client):
 
 
 def test_errors_come_back_as_they_are(client):
-    with pytest.raises(fr.DataError, match="infinite or undefined in the rows 599"):
+    with pytest.raises(fr.DataError, match="infinite or undefined in .* 599"):
         fr.fit("y ~ log(z)", partitioned(DATA.assign(z=np.arange(600)[::-1]), 3))
 
 

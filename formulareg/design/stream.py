@@ -180,7 +180,7 @@ class StreamRows(DesignRows):
         return self.census.cautions
 
     @cached_property
-    def index(self) -> pd.Index:  # type: ignore[override]
+    def index(self) -> pd.Index:
         first, *others = filter(len, self._listed(lambda rows: iter([rows.index])))
         return first.append(others)
 

@@ -93,7 +93,7 @@ class Sheet:
             if starts and all(_NUMBER.fullmatch(cell) for cell in rows[0] if cell) and any(rows[0]):
                 break
             starts.append((at, delimiter, rows))
-            if any(rows[0][1:]) and _width(rows) in map(len, rows[1:2] or rows):
+            if any(rows[0][1:]) and _width(rows) == len(rows[:2][-1]):
                 # What is passed over must be a title, never the real header or another table.
                 above = {
                     cell for *_, title in starts[:-1] if any(title[0][1:]) for cell in title[0]
@@ -190,9 +190,10 @@ class Sheet:
         if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error):
             more = "more" if int(widths[2]) > int(widths[1]) else "fewer"
             return DataError(
-                f"{place} has {more} fields than the {widths[1]} of the header, line {self.title_lines + 1}. "
-                "Correct or remove it. If its commas are decimal commas, pass decimal=','; if the "
-                "header is another line or is split wrongly, use csv_file(path, skip=, delimiter=)."
+                f"{place} has {more} fields than the {widths[1]} of the header, which is line "
+                f"{self.title_lines + 1}. Correct or remove it. If its commas are decimal commas, "
+                "pass decimal=','; if the header is another line or is split wrongly, use "
+                "csv_file(path, skip=, delimiter=)."
             )
         if "unterminated quote" in error:
             return DataError(f"{place} has a quote that does not end its field. Correct it.")
