@@ -2,7 +2,7 @@
 
 A node has decided the first few terms. It holds the triangle of the undecided columns and the
 response, less what the terms taken explain. Taking the next column strikes out the first row and
-column; leaving it needs a small QR. The last diagonal entry gives the SSR with every undecided
+column; leaving it needs rotations. The last diagonal entry gives the SSR with every undecided
 term in, and with the penalty of the terms taken that bounds the score of all that lies below.
 """
 
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from formulareg import progress
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.selection.criteria import Information
 from formulareg.selection.search import RUNNERS, Scored, Space
 
@@ -22,13 +22,13 @@ BATCH_CELLS = 200_000  # Nodes are handled in batches that stay in the cache.
 
 
 class _Nodes(NamedTuple):
-    uppers: Floats  # (B, m, m)
+    uppers: Floats  # (m, m, B)
     taken: np.ndarray  # (B,) A bit for each term.
     ranks: np.ndarray  # (B,)
     ties: Floats  # (B,) The sum of the tie-breaks.
 
-    def pick(self, chosen: np.ndarray | slice) -> _Nodes:
-        return _Nodes(*(each[chosen] for each in self))
+    def pick(self, chosen: Ints) -> _Nodes:
+        return _Nodes(*(each.take(chosen, axis=-1) for each in self))
 
 
 def branch_and_bound(space: Space, criterion: Information) -> list[Scored]:
@@ -54,7 +54,7 @@ class _Search:
         ordered = [*self.space.fixed, *(terms[place] for place in self.order)]
         columns = np.concatenate([*(triangle.spans[term] for term in ordered), [-1]])
         fixed = len(self.space.fixed)
-        upper = _without(triangle.upper[None, :, columns], 0)[:, fixed:, fixed:]
+        upper = np.asarray(np.linalg.qr(triangle.upper[:, columns], mode="r"))[fixed:, fixed:, None]
         pending = [(0, _Nodes(upper, np.zeros(1, np.int64), np.full(1, fixed), np.zeros(1)))]
         with progress.bar("Selecting", unit="model") as advance:
             while pending:
@@ -69,17 +69,19 @@ class _Search:
         triangle = self.criterion.triangle
         columns = triangle.spans[self.space.terms[place]]
         needs = sum(1 << other for other in self.space.needs[place])
-        uppers, taken, ranks, ties = nodes.pick(nodes.taken & needs == needs)
+        uppers, taken, ranks, ties = nodes.pick(np.flatnonzero(nodes.taken & needs == needs))
+        leaving = nodes
         for noise in triangle.noise[columns]:
-            aliased = np.abs(uppers[:, 0, 0]) <= noise
-            rest = uppers[:, 1:, 1:]
+            aliased, rest = np.abs(uppers[0, 0]) <= noise, uppers[1:, 1:]
             if aliased.any():
-                rest[aliased] = _without(uppers[aliased], 1)
+                rest[..., aliased] = _without_first(uppers[..., aliased])
             uppers, ranks = rest, ranks + ~aliased
+            leaving = leaving._replace(uppers=_without_first(leaving.uppers))
         taking = _Nodes(uppers, taken | 1 << place, ranks, ties + self.space.tie_break(place))
         self._enter(taking)
-        leaving = nodes._replace(uppers=_without(nodes.uppers, len(columns)))
-        return _Nodes(*map(np.concatenate, zip(taking, leaving, strict=True)))
+        return _Nodes(
+            *(np.concatenate(pair, axis=-1) for pair in zip(taking, leaving, strict=True))
+        )
 
     def _keys(self, nodes: _Nodes, ssr: Floats, more: int = 0) -> Floats:
         return self.criterion.of(ssr, nodes.ranks + more) / self.criterion.nobs + nodes.ties
@@ -90,7 +92,7 @@ class _Search:
 
     def _enter(self, nodes: _Nodes) -> None:
         """Let the models that stop at these nodes compete. Those that may lead are scored anew."""
-        keys = self._keys(nodes, np.sum(nodes.uppers[:, :, -1] ** 2, axis=1))
+        keys = self._keys(nodes, np.sum(nodes.uppers[:, -1] ** 2, axis=0))
         hopeful = (keys < self._to_beat).nonzero()[0]
         for node in hopeful[keys[hopeful].argsort()]:
             if keys[node] >= self._to_beat:
@@ -100,14 +102,23 @@ class _Search:
 
     def _promising(self, nodes: _Nodes) -> list[_Nodes]:
         """Batches of the nodes that may hold a leader, the likeliest last."""
-        bounds = self._keys(nodes, nodes.uppers[:, -1, -1] ** 2, self.least_added)
+        bounds = self._keys(nodes, nodes.uppers[-1, -1] ** 2, self.least_added)
         hopeful = (bounds < self._to_beat).nonzero()[0]
         hopeful = hopeful[np.argsort(-bounds[hopeful])]
-        step = max(BATCH_CELLS // nodes.uppers.shape[1] ** 2, 1)
+        step = max(BATCH_CELLS // len(nodes.uppers) ** 2, 1)
         batches = np.array_split(hopeful, -(-len(hopeful) // step)) if len(hopeful) else []
         return [nodes.pick(batch) for batch in batches]
 
 
-def _without(uppers: Floats, count: int) -> Floats:
-    """The triangles without their first columns."""
-    return np.asarray(np.linalg.qr(uppers[:, :, count:], mode="r"))
+def _without_first(uppers: Floats) -> Floats:
+    """The triangles, (m, m, B), without their first column: a Givens rotation for each row."""
+    size = len(uppers) - 1
+    rest, carried = np.zeros((size, size, uppers.shape[2])), uppers[0, 1:]
+    for row in range(size):
+        below = uppers[row + 1, row + 1 :]
+        norm = np.hypot(carried[0], below[0])
+        empty = norm == 0  # Such a pair is left as it is.
+        cos, sin = (carried[0] + empty) / (norm + empty), below[0] / (norm + empty)
+        rest[row, row:] = cos * carried + sin * below
+        carried = cos * below[1:] - sin * carried[1:]
+    return rest
