@@ -4,7 +4,7 @@ from functools import partial
 
 import formulareg as fr
 from benchmarks.data import formula, numeric, with_factor
-from benchmarks.timing import best_time, milliseconds, peak_megabytes
+from benchmarks.timing import best_times, milliseconds, peak_megabytes
 
 TERMS = formula(5) + " + g"
 CALLS = {
@@ -31,6 +31,6 @@ def report():
     print("|---|--:|--:|--:|--:|")
     for name, call in CALLS.items():
         calls = [partial(call, frame) for frame in frames]
-        cells = [milliseconds(best_time(each)) for each in calls]
+        cells = [milliseconds(best_times([each])[0]) for each in calls]
         cells += [f"{peak_megabytes(each):,.0f}" for each in calls]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -6,8 +6,9 @@ import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
 
-SECONDS_EACH = 0.6
-MOST_RUNS = 300
+ROUNDS = 3  # The rivals take turns, so that a slow spell of the machine hits them all.
+ROUND_SECONDS = 0.12
+SLOW_SECONDS = 1.5  # A peer that takes longer, and four times as long as we do, runs once.
 
 
 @dataclass(frozen=True)
@@ -23,21 +24,27 @@ def stages(call):
     return call if isinstance(call, tuple) else (lambda: None, lambda _: call())
 
 
-def best_time(call, least_runs=3):
-    """The best of several runs. A call of over three seconds runs once."""
+def one_round(call):
     setup, timed = stages(call)
-    times = []
-    gc.collect()
-    time.sleep(0.15)  # Another library's idle threads spin for a while.
-    deadline = time.perf_counter() + SECONDS_EACH
-    while len(times) < MOST_RUNS and (len(times) < least_runs or time.perf_counter() < deadline):
+    time.sleep(0.1)  # Another library's idle threads spin for a while.
+    times, deadline = [], time.perf_counter() + ROUND_SECONDS
+    while not times or time.perf_counter() < deadline:
         given = setup()
         start = time.perf_counter()
         timed(given)
         times.append(time.perf_counter() - start)
-        if times[0] > 3 and least_runs == 3:
-            break
     return min(times)
+
+
+def best_times(calls):
+    """The best time of each call, in seconds."""
+    gc.collect()
+    best = [one_round(call) for call in calls]
+    for _ in range(ROUNDS - 1):
+        for place, call in enumerate(calls):
+            if place == 0 or best[place] < max(SLOW_SECONDS, 4 * best[0]):
+                best[place] = min(best[place], one_round(call))
+    return best
 
 
 def peak_megabytes(call):
@@ -63,13 +70,11 @@ def report(title, jobs):
     )
     print("|---|--:|--:|---|--:|--:|--:|", flush=True)
     for job in jobs:
-        (_, call), *peers = job.prepare().items()
-        ours, peak = best_time(call, least_runs=4), peak_megabytes(call)
-        cells = ["none", "", "", ""]
-        if peers:
-            theirs, peer = min((best_time(each), name) for name, each in peers)
+        calls = job.prepare()
+        ours, *others = best_times(list(calls.values()))
+        cells = [milliseconds(ours), f"{peak_megabytes(calls['ours']):,.1f}", "none", "", "", ""]
+        if others:
+            theirs, peer = min(zip(others, list(calls)[1:], strict=True))
             missed = "" if theirs / ours >= job.goal else " **missed**"
-            cells = [peer, milliseconds(theirs), f"{theirs / ours:.1f}", f"{job.goal:g}{missed}"]
-        print(
-            f"| {job.name} | {milliseconds(ours)} | {peak:,.1f} | {' | '.join(cells)} |", flush=True
-        )
+            cells[2:] = peer, milliseconds(theirs), f"{theirs / ours:.1f}", f"{job.goal:g}{missed}"
+        print(f"| {job.name} | {' | '.join(cells)} |", flush=True)

@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
@@ -77,5 +77,5 @@ def check_whole(option: str, value: object, least: int, most: int | None = None)
 
 def check_fraction(option: str, value: object) -> None:
     """Refuse a setting that is not strictly between 0 and 1."""
-    if not (isinstance(value, float) and 0 < value < 1):
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise DataError(f"{option} must be a number between 0 and 1, not {value!r}.")

@@ -196,7 +196,7 @@ class Model:
         for caution in cautions:
             warn(caution)
         notes = (*remarks.notes(inputs.formula, rows), *cautions)
-        model, data = self._holding(inputs), TrainingData(rows, inputs.source)
+        model, data = self._holding(inputs), TrainingData(rows, inputs.source.snapshot())
         records = (
             Record(model, rows.schema, output, solution, rows.tally, notes, data)
             for output, solution in enumerate(solutions)
@@ -219,6 +219,8 @@ class Model:
 
 def _own_clusters(cluster: Any) -> Any:
     """A list of one or two names or vectors becomes a tuple. A longer list is a vector itself."""
+    if isinstance(cluster, pd.DataFrame):
+        cluster = [column for _, column in cluster.items()]
     if isinstance(cluster, list | tuple) and 0 < len(cluster) <= 2:
         return tuple(_own("cluster", each) for each in cluster)
     return _own("cluster", cluster)

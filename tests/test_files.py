@@ -57,7 +57,6 @@ SAVED = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "bom": "\ufeff" + CLEAN,
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 3),
@@ -94,6 +93,7 @@ def test_as_people_save_it(form, write, clean, size):
         (CLEAN.replace(",", ":"), {"delimiter": ":"}),
         ("a,b,c\n1,2,3\n" + CLEAN, {"skip": 2}),
         (("Café\n" + CLEAN).encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), {"encoding": "utf-16"}),
     ],
 )
 def test_options(content, options, write, clean, size):
@@ -332,7 +332,7 @@ def test_a_changed_file_is_refused(name, tmp_path, d, size):
 
 
 def test_a_source_survives_pickling_and_a_change_of_folder(write, clean, monkeypatch, size):
-    folder = write(CLEAN.encode("utf-16")).parent
+    folder = write("A title\n" + CLEAN).parent
     monkeypatch.chdir(folder)
     source = open_source("data.csv")
     result = fr.fit("y ~ .", source)

@@ -267,3 +267,22 @@ def test_a_model_is_an_immutable_recipe(d):
     )
     with pytest.raises(AttributeError):
         model.formula = "y ~ z"
+
+
+@pytest.mark.filterwarnings("ignore:Aliased")
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rank_of_hundreds_of_tangled_dummies(seed):
+    rng = np.random.default_rng(seed)
+    flags = pd.DataFrame(rng.random((100, 8)) < 0.5).add_prefix("v").assign(y=rng.normal(size=100))
+    r = fr.fit("y ~ " + "*".join(flags.columns[:8]), flags)
+    assert r.df_model + 1 == len(flags.iloc[:, :8].drop_duplicates())
+    ids = rng.integers(350, size=400)
+    nested = {"id": ids, "state": ids // 7, "y": rng.normal(size=400)}
+    r = fr.fit("y ~ C(state) + C(id)", nested, weights=10 ** rng.uniform(-3, 3, 400))
+    assert r.df_model + 1 == len(set(ids))
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_values_that_cannot_be_squared(d, scale):
+    with pytest.raises(fr.DataError, match="Rescale"):
+        fr.fit("y ~ x", d.assign(y=d.y * scale))

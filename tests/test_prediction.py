@@ -99,6 +99,10 @@ def test_one_row_in_any_form(d):
         assert r.predict(new).item() == approx(r.fittedvalues[4])
 
 
+def test_a_named_series_is_a_column(d):
+    assert_allclose(fr.fit("y ~ x", d).predict(d.x), fr.fit("y ~ x", d).fittedvalues)
+
+
 def test_each_row_gets_one_prediction(d):
     r = fr.fit("y ~ poly(x, 2) + g + I(g == 'a'):z", d.loc[np.tile(d.index, 2)].assign(z=range(16)))
     new = pd.DataFrame({"x": [1, np.nan, 3], "g": ["a", "b", None], "z": 1}, index=list("ppq"))

@@ -1,6 +1,9 @@
+import copy
 import datetime
 import json
+import math
 import os
+import pickle
 import subprocess
 import sys
 from decimal import Decimal
@@ -225,3 +228,10 @@ def test_a_failed_save_leaves_the_old_file(d, path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         fr.fit("y ~ z", d).save(path)
     assert path.read_bytes() == old and os.listdir(path.parent) == ["model.json"]
+
+
+def test_a_formula_that_names_a_module_pickles(d):
+    model = fr.Model("y ~ I(np.log(x) * math.pi)", env={"math": math, "np": np})
+    assert (
+        copy.deepcopy(model).fit(d).params.equals(pickle.loads(pickle.dumps(model.fit(d))).params)
+    )

@@ -113,7 +113,7 @@ def predict(call: Call) -> int:
     arguments = call.arguments
     if arguments.model == arguments.data == "-":
         raise DataError("Standard input can hold the model or the data, not both.")
-    result, source = fr.load(call.path(arguments.model)), call.data(arguments.data)
+    result = fr.load(call.path(arguments.model))
     settings = arguments.interval, arguments.alpha, arguments.weights, arguments.unseen
     predictor, responses = result._predictor(*settings), [each.response for each in singles(result)]
     labels = ["fit", "lower", "upper"] if arguments.interval else ["fit"]
@@ -124,6 +124,7 @@ def predict(call: Call) -> int:
         raise DataError(
             f"--keep {listing(clashes)} has the name of an output column. Leave it out."
         )
+    source = predictor.schema.source(call.data(arguments.data))
     source.require(kept)
     chunks = source.tables_with_text(predictor.columns_in(source), kept)
     output.write_csv([*kept, *labels], ((text, predictor(table)) for table, text in chunks))

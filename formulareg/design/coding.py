@@ -18,7 +18,8 @@ from formulareg.errors import DataError, FormulaError
 from formulareg.formula.parse import Term
 
 MAX_CONTRAST_LEVELS = 3000  # Any contrast but Treatment is a dense square matrix.
-MAX_SUBSETS = 20_000  # patsy weighs every subset of the factors in every term.
+# patsy weighs every subset of the factors in every term, and each pair of those within a term.
+MAX_CROSSED, MAX_SUBSETS = 8, 20_000
 CACHED_LEVELS = 64
 
 # A term, and for each run of its columns the variables in it, with whether every level is coded.
@@ -90,9 +91,11 @@ class _StandIn:
 @lru_cache(maxsize=256)
 def _outline(terms: tuple[Term, ...], factors: frozenset[str]) -> Outline:
     """patsy's order of the terms, and its choice between full and reduced coding."""
-    if sum(2 ** len(factors.intersection(term)) - 1 for term in terms) > MAX_SUBSETS:
+    crossed = [len(factors.intersection(term)) for term in terms]
+    if max(crossed, default=0) > MAX_CROSSED or sum(2**n - 1 for n in crossed) > MAX_SUBSETS:
         raise FormulaError(
-            f"The terms cross factors in more than {MAX_SUBSETS:,} ways. Use a lower order."
+            f"A term may cross at most {MAX_CROSSED} factors, and all the terms together at most "
+            f"{MAX_SUBSETS:,} sets of them. Use a lower order."
         )
     stand_ins = [patsy.Term([_StandIn(name, name in factors) for name in term]) for term in terms]
     (info,) = patsy.design_matrix_builders([stand_ins], lambda: [{}], patsy.EvalEnvironment([]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -60,9 +60,26 @@ class Design:
     def is_grouped(self, piece: Piece) -> bool:
         return self.cells(piece) >= GROUP_FROM
 
+    def _is_plain(self, piece: Piece) -> bool:
+        return len(piece.parts) == piece.width == 1 and piece.parts[0].variable not in self.levels
+
+    def _placed(self) -> Iterator[tuple[int, Piece]]:
+        """Each piece, after the row of a block's table where it would start."""
+        row = 0
+        for piece in self.pieces:
+            yield row, piece
+            row += 0 if self.is_grouped(piece) else piece.width
+
     @cached_property
-    def grouping(self) -> list[tuple[Piece, bool]]:
-        return [(piece, self.is_grouped(piece)) for piece in self.pieces]
+    def plain(self) -> list[tuple[int, str]]:
+        """The rows of a block's table that are one numeric variable as it stands."""
+        return [(row, p.parts[0].variable) for row, p in self._placed() if self._is_plain(p)]
+
+    @cached_property
+    def composite(self) -> list[tuple[int | None, Piece]]:
+        """The other pieces, after their first row, or None if they are held as groups."""
+        others = ((row, piece) for row, piece in self._placed() if not self._is_plain(piece))
+        return [(None if self.is_grouped(piece) else row, piece) for row, piece in others]
 
     def only(self, terms: Collection[Term]) -> Design:
         """The columns of these terms, coded as they are here."""

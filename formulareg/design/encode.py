@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,6 +114,13 @@ class FrameRows(DesignRows):
             return (self.take(slice(at, at + step)) for at in range(0, self.size, step))
         return iter([self._only_block] if self.size else [])
 
+    @cached_property
+    def _plain_columns(self) -> list[tuple[int, Any]]:
+        """The rows of a block's table that are just a variable, and its values."""
+        outputs = enumerate(self.schema.responses, len(self.layout.dense))
+        named = [*self.schema.design.plain, *outputs]
+        return [(row, self.frame.values[name].data) for row, name in named]
+
     def _encode(self, chosen: Chosen) -> Block:
         schema, frame, design = self.schema, self.frame, self.schema.design
         rows = chosen if self.kept is None else self.kept[chosen]
@@ -121,9 +129,10 @@ class FrameRows(DesignRows):
         made: dict[Part, Floats] = {}  # A basis that serves several terms is computed once.
         codes: list[Ints] = []
         values: list[Floats | None] = []
-        at = 0
-        for piece, grouped in design.grouping:
-            if grouped:
+        for row, column in self._plain_columns:
+            table[row] = column[rows]
+        for at, piece in design.composite:
+            if at is None:
                 numbers = [part for part in piece.parts if not design.is_dummies(part)]
                 scales = list(self._product(numbers, rows, made)) if numbers else [None]
                 codes += [self._cells(piece, rows)] * len(scales)
@@ -131,15 +140,12 @@ class FrameRows(DesignRows):
             else:
                 columns = self._product(piece.parts, rows, made)
                 table[at : at + len(columns)] = columns
-                at += len(columns)
         offset = None
         for name in schema.offsets:
             numbers_of_offset = self._numbers(name, rows)
             offset = numbers_of_offset if offset is None else offset + numbers_of_offset
-        for row, name in enumerate(schema.responses, at):
-            table[row] = self._numbers(name, rows)
         if offset is not None:
-            table[at:] -= offset
+            table[len(self.layout.dense) :] -= offset
         weights, freq = (
             None if each is None else each[rows] for each in (frame.weights, frame.freq)
         )

@@ -96,11 +96,14 @@ def read_weights(table: Table, column: str, role: str) -> Floats:
 
 def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None]:
     """A number for each row's cluster that is the same in any chunk, and where it is missing."""
-    found = Categories.of(table.columns[column])
-    labels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found.distinct]
-    keys = pd.util.hash_array(
-        np.array([repr(label) for label in [*labels, None]], dtype=object), categorize=False
-    )
+    values = table.columns[column]
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
+        return np.asarray(values).astype(np.uint64), None
+    found = Categories.of(values)
+    keys = pd.util.hash_array(np.array([*map(repr, found.distinct), ""], object), categorize=False)
+    for place, label in enumerate(found.distinct):
+        if isinstance(label, int | float) and label % 1 == 0:  # As in a column of integers.
+            keys[place] = int(label) % 2**64
     missing = found.codes < 0
     return keys[found.codes], missing if missing.any() else None
 

@@ -15,8 +15,9 @@ from formulareg.design.frame import Frame, Roles
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError
 from formulareg.numerics.blocks import Layout
+from formulareg.sources import Source, Table, open_source
 from formulareg.sources.columns import Kind, kind_of
-from formulareg.sources.table import Table
+from formulareg.sources.frames import MemorySource
 
 _EMPTY_DTYPES = {
     "time": "datetime64[us]",
@@ -55,6 +56,13 @@ class Schema:
         leaving = set(self.responses) - set(staying)
         variables = {name: each for name, each in self.variables.items() if name not in leaving}
         return replace(self, responses=staying, variables=variables)
+
+    def source(self, data: Any) -> Source:
+        """Further rows. In a file, the level "01" must stay text even if no other is there."""
+        source = open_source(data)
+        if isinstance(source, MemorySource):
+            return source
+        return source.as_text([n for n in self.columns if self.kinds[n] == "text"])
 
     def frame(self, table: Table, roles: Roles) -> Frame:
         """Evaluate the variables on further rows, learning nothing."""

@@ -184,7 +184,10 @@ def _classified(value: Any, name: str, categorical: bool | None) -> Values:
     else:
         wanted = categorical
     if wanted:
-        categories = Categories.of(value)
+        try:
+            categories = Categories.of(value)
+        except (TypeError, NotImplementedError):
+            raise DataError(f"{name} holds lists or the like. Give it one value a row.") from None
         if kind == "text" and categorical is None:
             refuse_numbers_as_text(name, categories.distinct, categories.codes)
         incomplete = len(categories) and categories.codes.min() < 0

@@ -70,7 +70,7 @@ def calculate(function: Callable[..., Any], *operands: Any) -> Any:
     result = function(*map(numbers, operands))
     if all(map(_is_integer, operands)) and function in _CLOSED_ON_INTEGERS + _DIVISIONS:
         fits = function in _DIVISIONS or not (np.abs(result) > _LARGEST_SAFE_INTEGER).any()
-        if fits and not np.isinf(result).any():
+        if fits and not (function in _DIVISIONS and np.any(numbers(operands[1]) == 0)):
             return function(*(_widened(operand) for operand in operands))
     return result
 

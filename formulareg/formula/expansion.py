@@ -11,9 +11,8 @@ from patsy.infix_parser import ParseNode
 
 from formulareg.errors import did_you_mean
 from formulareg.formula.origin import Origin
-from formulareg.formula.spelling import Respelling
+from formulareg.formula.spelling import MAX_TERMS, Respelling
 
-MAX_TERMS = 20_000
 MAX_ORDER = 12  # Variables in one interaction. patsy visits every subset of its factors.
 MAX_DEPTH = 100
 MAX_STEPS = 150_000  # Terms that patsy may build on the way: under a second's work.

@@ -13,7 +13,7 @@ from patsy import PatsyError
 from patsy.parse_formula import parse_formula
 
 from formulareg.errors import FormulaError
-from formulareg.formula.expansion import MAX_ORDER, MAX_TERMS, CheckedExpansion
+from formulareg.formula.expansion import MAX_ORDER, CheckedExpansion
 from formulareg.formula.expression import Expression
 from formulareg.formula.origin import Origin
 from formulareg.formula.spelling import STRING, Respelling
@@ -91,10 +91,6 @@ def parse(text: str, columns: tuple[str, ...], not_in_dot: tuple[str, ...] = ())
 
 
 def _tree(respelling: Respelling) -> Any:
-    if respelling.python.count("+") > 2 * MAX_TERMS:
-        raise respelling.origin(0, len(respelling.python)).error(
-            f"A formula may have at most {MAX_TERMS:,} terms. Use fewer columns."
-        )
     try:
         return parse_formula(respelling.python)
     except PatsyError as error:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import builtins
 import copy
+import importlib
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from types import FrameType, ModuleType
 from typing import Any
@@ -35,7 +37,25 @@ _HARMLESS_NODES = (
 )
 
 
-class Restricted(dict[str, Any]):
+class Names(dict[str, Any]):
+    """The caller's names. Modules among them are pickled and copied by their own names."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        items = (
+            (n, _Module(v.__name__) if isinstance(v, ModuleType) else v) for n, v in self.items()
+        )
+        return type(self), (list(items),)
+
+
+@dataclass
+class _Module:
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.name,)
+
+
+class Restricted(Names):
     """Names for a formula that is not trusted: it may use these and the vocabulary, no more."""
 
 
@@ -49,7 +69,9 @@ def capture(formula: str, env: Mapping[str, Any] | None) -> dict[str, Any]:
     if isinstance(env, Restricted):
         return env
     spaces = [env] if env is not None else _callers_namespaces()
-    return {word: space[word] for space in spaces for word in _words(formula) if word in space}
+    return Names(
+        {word: space[word] for space in spaces for word in _words(formula) if word in space}
+    )
 
 
 def _callers_namespaces() -> list[Mapping[str, Any]]:
@@ -77,7 +99,7 @@ def bind(
     expressions: Iterable[Expression], env: Mapping[str, Any], columns: Collection[str]
 ) -> dict[str, Any]:
     """The caller's names that these expressions use, with constants fixed at today's values."""
-    bound: dict[str, Any] = {}
+    bound = Names()
     for expression in expressions:
         if isinstance(env, Restricted):
             _refuse_foreign_code(expression, env)

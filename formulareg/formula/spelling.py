@@ -11,9 +11,10 @@ from formulareg.formula.origin import Origin
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 50
+MAX_TERMS = 20_000
 
 STRING = r"""[rbfRBF]{0,2}(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
-_NAME = r"[^\W\d]\w*(?:\.\w*)*"
+_NAME = r"[^\W\d]\w*(?:\.\w*){0,50}"
 _TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>`[^`]*`)"
     r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)"
@@ -61,6 +62,7 @@ class Respelling:
         self.text, self.columns, self.dot = text, columns, dot
         self.stand_ins: dict[str, str] = {}  # By column.
         self.has_dot = False
+        self.summands = 1  # Before any crossing.
         self._pieces: list[str] = []
         self._places: list[tuple[int, int]] = []  # Where each character of `python` came from.
         self._open: list[tuple[str, int, bool]] = []  # Bracket, place, whether it holds code.
@@ -142,6 +144,12 @@ class Respelling:
         self._after_value = not keyword.iskeyword(name)
         return name.replace(".", "_") if name in R_NAMES else name
 
+    def _check_size(self, origin: Origin) -> None:
+        if self.summands > MAX_TERMS:
+            raise origin.error(
+                f"A formula may have at most {MAX_TERMS:,} terms. Use fewer columns."
+            )
+
     def _mark(self, token: re.Match[str]) -> str:
         mark, origin = token[0], Origin(self.text, *token.span())
         after_value, self._after_value = self._after_value, mark in ")]}"
@@ -156,8 +164,12 @@ class Respelling:
         elif mark == "." and not after_value and not in_code:
             if not self.dot:
                 raise origin.error("'.' stands for the other columns, and there are none.")
-            self.has_dot = True
+            self.has_dot, self.summands = True, self.summands + len(self.dot) - 1
+            self._check_size(origin)
             return self._value("(" + "+".join(map(self._refer, self.dot)) + ")")
+        elif mark in "+-" and not in_code:
+            self.summands += 1
+            self._check_size(origin)
         elif mark == "%in%":
             return " in " if in_code else ":"
         elif mark in ("|", "||") and not in_code:

@@ -118,6 +118,8 @@ def poly(sample: Sample, degree: int = 1, raw: bool = False) -> Polynomial:
     choices = combinations_with_replacement(range(count + 1), degree)
     powers = np.array([np.bincount(choice, minlength=count + 1)[1:] for choice in choices])[1:]
     powers = powers[np.lexsort(powers.T)]
+    if raw not in (True, False):
+        raise ValueError(f"raw must be True or False, not {raw!r}")
     if raw:
         return Polynomial(powers)
     mean, rows = sample.mean(lambda x: x)

@@ -102,7 +102,14 @@ CONTRASTS: dict[str, Any] = {
     "contr_helmert": patsy.Helmert,
     "contr_poly": patsy.Poly,
 }
-CONSTANTS: dict[str, Any] = {"TRUE": True, "FALSE": False, "Inf": np.inf, "pi": np.pi}
+CONSTANTS: dict[str, Any] = {
+    "TRUE": True,
+    "FALSE": False,
+    "T": True,
+    "F": False,
+    "Inf": np.inf,
+    "pi": np.pi,
+}
 MODULES: dict[str, Any] = {"np": np, "numpy": np, "pd": pd}
 BUILTINS: dict[str, Any] = {each.__name__: each for each in (int, float, str, bool, len, min, max)}
 

@@ -17,7 +17,15 @@ import pandas as pd
 from formulareg.errors import DataError
 from formulareg.inference.leverage import leverages, slack
 from formulareg.inference.uncertainty import Uncertainty
-from formulareg.numerics.arrays import Floats, Matrix, compact, scale_rows, sparse, to_dense
+from formulareg.numerics.arrays import (
+    Floats,
+    Matrix,
+    compact,
+    scale_rows,
+    self_products,
+    sparse,
+    to_dense,
+)
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance, sandwich
 from formulareg.numerics.rows import Rows
@@ -94,6 +102,8 @@ def _stacked(scores: list[Scores]) -> Scores:
 def _products(left: Matrix, right: Matrix) -> Floats:
     same = right is left
     left = compact(left)
+    if same and isinstance(left, np.ndarray):
+        return self_products(left.T)
     return to_dense(left.T @ (left if same else compact(right)))
 
 

@@ -17,6 +17,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 DENSE_SHARE = 0.2
 # Below this many cells, dense arithmetic costs less than loading a compiled kernel.
 SMALL_CELLS = 4_000_000
+FEW_COLUMNS = 12
 
 
 def sparse() -> Any:
@@ -36,6 +37,13 @@ def compact(matrix: Matrix) -> Matrix:
         return matrix
     rows, columns = matrix.shape
     return matrix.toarray() if matrix.nnz >= DENSE_SHARE * rows * columns else matrix.tocsr()
+
+
+def self_products(table: Floats) -> Floats:
+    """table @ table.T. With few rows, BLAS's general product is twice as quick as its symmetric."""
+    if not 1 < len(table) <= FEW_COLUMNS or table.shape[1] < 1000:
+        return table @ table.T
+    return np.concatenate([table[:-1] @ table.T, table[-1:] @ table.T])
 
 
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:

@@ -63,7 +63,7 @@ class Block:
     def dot(self, coef: Floats) -> Floats:
         """coef @ X.T: (p,) gives (m,), and (s, p) gives (s, m)."""
         layout = self.layout
-        if not layout.groups:
+        if len(layout.dense) == layout.width:
             return coef @ self.dense
         total = coef[..., layout.dense] @ self.dense
         for columns, codes, values in zip(layout.groups, self.codes, self.values, strict=True):

@@ -9,31 +9,40 @@ from formulareg.numerics.arrays import Floats
 
 # Cross-products cannot tell a column that keeps less of its squared norm from a dependent one.
 SMALLEST_PIVOT = 1e-10
+# Nor can they if its regression on the earlier columns magnifies their rounding more than this.
+UNRELIABLE_GROWTH = 1e13
 
 
-def ordered_cholesky(matrix: Floats) -> Floats:
-    """Upper R with R'R = matrix, for a matrix scaled so that its columns had unit norm.
+def ordered_cholesky(matrix: Floats, columns: Floats | None = None) -> tuple[Floats, Floats]:
+    """Upper R with R'R = matrix, and its inverse, for columns that were scaled to unit norm.
 
-    A column that the earlier ones explain gets a row of zeros.
+    A column that the earlier ones explain gets a row of zeros in R, and a column of zeros in the
+    inverse. In the recursion, `columns` gives the present columns in terms of the original ones.
     """
     size = len(matrix)
     if size == 0:
-        return matrix
+        return matrix, matrix
     factor, failed = lapack.dpotrf(matrix)
     if not failed and factor.diagonal().min() ** 2 > SMALLEST_PIVOT:
-        return factor
-    factor = np.zeros((size, size))
+        inverse = invert_upper(factor) if columns is None else columns @ invert_upper(factor)
+        if np.einsum("ij,ij->j", inverse, inverse).max() < UNRELIABLE_GROWTH:
+            return factor, inverse
+    columns = np.eye(size) if columns is None else columns
+    factor, inverse, half = np.zeros((size, size)), np.zeros(columns.shape), size // 2
     if matrix.diagonal().max() <= SMALLEST_PIVOT or size == 1:
-        return factor
-    half = size // 2
-    factor[:half, :half] = ordered_cholesky(matrix[:half, :half])
+        return factor, inverse
+    factor[:half, :half], inverse[:, :half] = ordered_cholesky(
+        matrix[:half, :half], columns[:, :half]
+    )
     kept = factor.diagonal().nonzero()[0]
     if len(kept):
         leading = factor[np.ix_(kept, kept)]
         factor[kept, half:] = lapack.dtrtrs(leading, matrix[kept, half:], trans=1)[0]
     border = factor[kept, half:]
-    factor[half:, half:] = ordered_cholesky(matrix[half:, half:] - border.T @ border)
-    return factor
+    factor[half:, half:], inverse[:, half:] = ordered_cholesky(
+        matrix[half:, half:] - border.T @ border, columns[:, half:] - inverse[:, kept] @ border
+    )
+    return factor, inverse
 
 
 def invert_upper(factor: Floats) -> Floats:

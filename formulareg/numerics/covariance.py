@@ -100,10 +100,10 @@ class Covariance:
         if not (matrix.diagonal() > 0).all():
             return np.nan
         scale = matrix.diagonal() ** -0.5
-        upper = ordered_cholesky(matrix * scale * scale[:, None])
+        upper, inverse = ordered_cholesky(matrix * scale * scale[:, None])
         if not upper.diagonal().all():
             return np.nan
-        return float(np.sum(((differences * scale) @ invert_upper(upper)) ** 2))
+        return float(np.sum(((differences * scale) @ inverse) ** 2))
 
     def _variances(self, free: Matrix, on_levels: Matrix | None) -> Floats:
         total = row_forms(free, self.core, free)

@@ -32,7 +32,8 @@ def add_pairs(a: Pair, b: Pair) -> Pair:
 
 def _ceiling(array: Floats) -> Floats:
     """A power of two above every magnitude along the last axis."""
-    return np.ldexp(1.0, np.frexp(np.abs(array).max(axis=-1, keepdims=True, initial=0.0))[1])
+    largest = np.maximum.reduce(np.abs(array), axis=-1, keepdims=True, initial=0.0)
+    return np.ldexp(1.0, np.frexp(largest)[1])
 
 
 def _round_to(array: Floats, rounder: Floats, out: Floats | None = None) -> Floats:

@@ -8,6 +8,7 @@ column is aliased only once its residual is known to be no more than rounding.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -27,7 +28,7 @@ from formulareg.numerics.arrays import (
     sparse,
     to_dense,
 )
-from formulareg.numerics.cholesky import SMALLEST_PIVOT, invert_upper, ordered_cholesky
+from formulareg.numerics.cholesky import SMALLEST_PIVOT, UNRELIABLE_GROWTH, ordered_cholesky
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
 
@@ -38,12 +39,13 @@ ROUNDING = 32 * EPSILON
 SMALL_JOB_CELLS = 200_000
 # The most by which cross-products may magnify rounding before a column counts as weak.
 GROWTH_IF_SMALL, GROWTH_IF_LARGE = 1e3, 1e5
-UNRELIABLE_GROWTH = 1e13  # Past this a pivot may be noise, and later columns must not lean on it.
 # A pass over this many weak dummies would be slow, and their counts settle the matter anyway.
 MANY_DUMMIES = 32
 DUMMY_GROWTH = 1e7
 MOST_PASSES = 50  # Each pass resolves five digits of every weak column; real designs need four.
+NEGLIGIBLE_TERM = 2.0**-26  # Below this share of the largest, a term rounds no more than that does.
 SPARSE_LIFT_FROM = 100
+SMALLEST_VALUE = 1e-140
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,14 +86,23 @@ def factorise(rows: Rows, absorb: bool = True) -> Factor:
     norms = None
     for _ in range(MOST_PASSES):
         gram = rows.reduce(partial(cross_products, basis), add)
-        if not np.isfinite(gram.matrix.trace()):
-            raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+        _check_range(rows, gram)
         norms = column_norms(basis, gram) if norms is None else norms
         attempt = Attempt(basis, gram, norms)
         if not len(attempt.weak):
             return attempt.factor()
         basis = attempt.better_basis()
     raise DataError("The columns are too nearly dependent to separate. Remove some terms.")
+
+
+def _check_range(rows: Rows, gram: Gram) -> None:
+    squares = gram.matrix.diagonal()
+    if not math.isfinite(squares.sum()):
+        raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+    if squares.min(initial=1.0) < SMALLEST_VALUE**2:
+        largest = np.abs(rows.head().table).max(axis=1)
+        if ((largest > 0) & (largest < SMALLEST_VALUE)).any():
+            raise DataError("Squares of the data underflow. Rescale columns below 1e-140.")
 
 
 def column_norms(basis: Basis, gram: Gram) -> Floats:
@@ -113,7 +124,7 @@ class Attempt:
         self.basis, self.gram, self.norms = basis, gram, norms
         held = len(layout.dense) + len(layout.groups) + layout.outputs
         self.small = gram.size * held <= SMALL_JOB_CELLS
-        self.lift, self.matrix = _working_columns(basis), gram.matrix
+        self.lift, self.matrix, self.levels_present = _working_columns(basis), gram.matrix, 0
         if basis.absorbed is not None:
             self._absorb(layout.groups[basis.absorbed])
         self.squares = gram.matrix.diagonal()[:count]
@@ -121,10 +132,10 @@ class Attempt:
         self.vanished = self.squares <= ROUNDING**2 * self._sizes(self.lift)
         self.scale = 1 / np.sqrt(np.where(self.vanished, np.inf, self.squares))
         scaled = self.matrix[:count, :count] * self.scale * self.scale[:, None]
-        self.upper = ordered_cholesky(scaled)
+        self.upper, inverse = ordered_cholesky(scaled)
         self.kept = self.upper.diagonal().nonzero()[0]
-        full_rank = len(self.kept) == count
-        inverse = invert_upper(self.upper if full_rank else self.upper[self.kept][:, self.kept])
+        if len(self.kept) < count:
+            inverse = inverse[np.ix_(self.kept, self.kept)]
         self.root = inverse * self.scale[self.kept, None]
         self.growth = np.full(count, np.inf)
         self.growth[self.kept] = np.einsum("ij,ij->j", inverse, inverse)
@@ -143,7 +154,7 @@ class Attempt:
             (np.ones(len(present)), (columns[present], present)),
             shape=(self.basis.layout.width, len(columns)),
         )
-        self.empty_levels = columns[weights == 0]
+        self.empty_levels, self.levels_present = columns[weights == 0], len(present)
         self.gram = replace(self.gram, level_weights=np.where(weights > 0, weights, 1.0))
         means = sums.copy()
         means.data /= np.repeat(weights, np.diff(means.indptr))
@@ -172,26 +183,32 @@ class Attempt:
         clear_cut = self.squares[doubtful] < DUMMY_GROWTH * self.gram.lightest
         dummies &= np.where(skipped, clear_cut, self.growth[doubtful] < DUMMY_GROWTH)
         settled = self.vanished[doubtful] | (dummies & (dummies.sum() > MANY_DUMMIES))
-        aliased = settled & skipped
-        unsettled = doubtful[~settled]
-        residuals = self.lift @ self._residual_makers(unsettled)
-        # What the column may keep, given that a skipped pivot is only known to be small.
-        keeps = np.maximum(self.upper.diagonal()[unsettled] ** 2, SMALLEST_PIVOT)
-        noise = keeps * self.squares[unsettled] <= ROUNDING**2 * self._sizes(residuals)
-        aliased[~settled] = noise & skipped[~settled]
-        pending = ~aliased[~settled]
-        unreliable = doubtful[~skipped & (self.growth[doubtful] > UNRELIABLE_GROWTH)]
-        if len(unreliable):
-            pending &= unsettled <= unreliable[0]
-        self.aliased, self.weak = doubtful[aliased], unsettled[pending]
-        self.residuals = residuals[:, pending].T
+        if len(self.kept) + self.levels_present >= self.gram.size:
+            settled |= doubtful > self.kept.max(initial=-1)  # The rank cannot exceed the rows.
+        aliased, unsettled = settled & skipped, doubtful[~settled]
+        makers = self._residual_makers(unsettled)
+        residuals = self.lift @ makers
+        # The most that a column can keep, given that its pivot was skipped.
+        keeps = (
+            SMALLEST_PIVOT * self.squares[unsettled] + self.squares @ makers**2 / UNRELIABLE_GROWTH
+        )
+        noise = skipped[~settled] & (keeps <= ROUNDING**2 * self._sizes(residuals))
+        aliased[~settled] = noise
+        self.aliased, self.weak = doubtful[aliased], unsettled[~noise]
+        self.residuals = residuals[:, ~noise].T
 
     def better_basis(self) -> Basis:
         basis, columns = self.basis, self.basis.free[self.weak]
         staying = ~np.isin(basis.replaced, columns)
         earlier = basis.combinations[staying].reshape(-1, basis.layout.width)
+        results = np.sqrt(self.squares[self.weak]) * self.upper.diagonal()[self.weak]
+        terms = np.abs(self.residuals) * self.norms
+        cancelling = (
+            terms > np.maximum(results, NEGLIGIBLE_TERM * terms.max(axis=1))[:, None]
+        ).any(axis=0)
         return replace(
             basis,
+            cancelling=cancelling | basis.cancelling if len(basis.replaced) else cancelling,
             replaced=np.concatenate([basis.replaced[staying], columns]),
             combinations=np.concatenate([earlier, self.residuals]),
         )

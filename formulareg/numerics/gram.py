@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import SMALL_CELLS, Floats, Ints, Matrix, sparse
+from formulareg.numerics.arrays import (
+    SMALL_CELLS,
+    Bools,
+    Floats,
+    Ints,
+    Matrix,
+    self_products,
+    sparse,
+)
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.exact import SplitBlock
 from formulareg.numerics.rows import Rows
@@ -31,6 +39,8 @@ class Basis:
     absorbed: int | None = None
     replaced: Ints = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     combinations: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    # (p,) The columns whose term in some combination is larger than its result.
+    cancelling: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))
 
     @classmethod
     def for_rows(cls, rows: Rows, absorb: bool = True) -> Basis:
@@ -38,8 +48,8 @@ class Basis:
         layout, head = rows.layout, rows.head()
         shift = np.zeros(len(head.table))
         if layout.intercept:
-            weights = np.ones(len(head)) if head.weights is None else head.weights
-            shift[1:] = head.table[1:] @ (weights / weights.sum())
+            weights = head.table[0] if head.weights is None else head.weights
+            shift[1:] = head.table[1:] @ weights / weights.sum()
         sizes = [len(g) if absorb and layout.indicator[g[0]] else 0 for g in layout.groups]
         largest = max(sizes, default=0)
         basis = cls(layout, shift, sizes.index(largest) if largest >= ABSORB_FROM else None)
@@ -63,8 +73,23 @@ class Basis:
         """The block's shifted table, with a further row for each replaced column."""
         if not len(self.replaced):
             return block.table - self.shift[:, None]
-        high, low = SplitBlock(block).dot(self.combinations)
-        return np.concatenate([block.table - self.shift[:, None], high + low])
+        table = np.empty((len(self.shift) + len(self.replaced), len(block)))
+        np.subtract(block.table, self.shift[:, None], out=table[: len(self.shift)])
+        layout, places, large, small = self._by_size
+        cancelling = Block(layout, block.table[places], block.codes, block.values)
+        high, low = SplitBlock(cancelling).dot(large)
+        table[len(self.shift) :] = high + (low + small @ block.dense)
+        return table
+
+    @cached_property
+    def _by_size(self) -> tuple[Layout, Ints, Floats, Floats]:
+        """The combinations in two parts. Only the columns that cancel need extended precision."""
+        dense = self.layout.dense
+        places = self.cancelling[dense].nonzero()[0]
+        small = self.combinations[:, dense] * ~self.cancelling[dense]
+        large = self.combinations.copy()
+        large[:, dense] -= small
+        return replace(self.layout, dense=dense[places]), places, large, small
 
 
 @dataclass(eq=False)
@@ -132,7 +157,7 @@ class _Sums:
         root = None if block.weights is None else np.sqrt(block.weights)
         if root is not None:
             table *= root
-        self.dense[:, : self.held] += table @ table.T
+        self.dense[:, : self.held] += self_products(table)
         if block.codes:
             self._add_groups(block, table, [_product(v, root) for v in block.values])
 

@@ -86,8 +86,8 @@ def _extend(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
 class BlockRows(Rows):
     """Rows that are already encoded as one block."""
 
-    def __init__(self, block: Block) -> None:
-        self.block, self.layout = block, block.layout
+    def __init__(self, block: Block, step: int | None = None) -> None:
+        self.block, self.layout, self.step = block, block.layout, step
 
     @property
     def size(self) -> int:
@@ -101,7 +101,7 @@ class BlockRows(Rows):
         return self.block.take(rows)
 
     def blocks(self) -> Iterator[Block]:
-        return self.block.pieces(self.layout.block_rows)
+        return self.block.pieces(self.step or self.layout.block_rows)
 
 
 class MappedRows(Rows):

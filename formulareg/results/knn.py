@@ -18,7 +18,6 @@ from formulareg.report.numbers import number
 from formulareg.results import plotting
 from formulareg.results.base import Result
 from formulareg.results.record import fact
-from formulareg.sources import open_source
 
 
 class KnnResult(Result):
@@ -46,7 +45,8 @@ class KnnResult(Result):
 
         The columns are `neighbor` (its label), `distance` and `weight` in the prediction.
         """
-        predictor, source = self._predictor(None, 0.05, None, "raise"), open_source(new)
+        predictor = self._predictor(None, 0.05, None, "raise")
+        source = predictor.schema.source(new)
         if (table := source.whole(predictor.columns_in(source))) is None:
             raise DataError("neighbors() needs the new rows in memory. Load them as a table.")
         labels = self._record.training.rows.index

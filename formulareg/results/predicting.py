@@ -19,12 +19,12 @@ from formulareg.inference.risk import Risk
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.results.record import Record
-from formulareg.sources import Table, open_source
+from formulareg.sources import Table
 
 
 def predict(predictor: Predictor, new: Any, labels: pd.Index | None) -> Any:
     """A DataFrame with these column labels, or a Series if there are none."""
-    source = open_source(new)
+    source = predictor.schema.source(new)
     columns = predictor.columns_in(source)
     if (table := source.whole(columns)) is not None:
         return _labelled(predictor, labels, table)
@@ -43,7 +43,7 @@ def _labelled(predictor: Predictor, labels: pd.Index | None, table: Table) -> An
 def evaluate(
     record: Record, predict: Callable[[Block], Floats], block_rows: int | None, test: Any
 ) -> pd.Series:
-    source, schema, output = open_source(test), record.schema, record.output
+    source, schema, output = record.schema.source(test), record.schema, record.output
     require_row_wise(schema)
     named = (record.model.weights, record.model.freq_weights)
     weights, freq = (n if isinstance(n, str) and n in source.names else None for n in named)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,9 +16,8 @@ from formulareg.numerics.factor import ROUNDING, Factor, factorise
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.linear import LinearSolution
 
-MOST_REFINEMENTS = 4
-# A step leaves an error of about (cancellation × epsilon)², which up to here is below rounding.
-ONE_STEP_CANCELLATION = 1e8
+# The error that refinement may leave in a large job, where each step is a pass over the rows.
+LARGE_JOB_ERROR = 1e-13
 # Terms this many times the size of the residuals leave them fewer than ten digits in float64.
 CANCELLATION = 1e6
 
@@ -85,18 +85,15 @@ def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
 
 def _refine(rows: Rows, factor: Factor, coef: Floats) -> tuple[Floats, Floats, Floats]:
     """Newton steps on the gradient in extended precision: coefficients, remainders and SSR."""
-    remainder, previous = None, np.inf
-    for _ in range(MOST_REFINEMENTS):
+    # Each step leaves about this share of the error. The rank rule keeps it below one.
+    contraction = min((factor.cancellation * EPSILON) ** 2, 1e-3)
+    steps = math.log(EPSILON if factor.small else LARGE_JOB_ERROR) / math.log(contraction)
+    remainder = None
+    for _ in range(math.ceil(steps)):
         (high, low), squares = rows.total(partial(_gradient, coef, remainder), _add_gradients)
         gradient = high + low
         step = factor.solve(gradient)
         coef, remainder = two_sum(coef, step if remainder is None else step + remainder)
-        if factor.cancellation <= ONE_STEP_CANCELLATION:
-            break
-        move = np.max(np.abs(step) / np.where(coef == 0, np.inf, np.abs(coef)))
-        if move <= 4 * EPSILON or move > previous / 2:
-            break
-        previous = move
     assert remainder is not None
     return coef, remainder, squares - np.einsum("ij,ij->i", step, gradient)
 

@@ -38,7 +38,7 @@ def csv_file(
     path: a file, a folder, a glob or a list of them. Files may be gz, zst, bz2, xz or zip.
     decimal, thousands: the marks in numbers, as "," and "." in 1.234,5.
     delimiter: what separates the fields, if not a comma, a semicolon, a tab or a bar.
-    encoding: any that Python knows. A byte-order mark is heeded.
+    encoding: any that Python knows.
     skip: lines above the header. A plain title is passed over without it.
     na_values: further text that means missing, such as "?" or "#DIV/0!".
     date_format: how dates are written, such as "%d/%m/%Y". ISO dates need none.

@@ -26,7 +26,7 @@ from statistics import mode
 from typing import IO, Any
 
 from formulareg.errors import DataError
-from formulareg.sources.files import File, first_bytes
+from formulareg.sources.files import File
 
 FIRST_LINES = 60  # The header must be among them.
 DELIMITERS = ",;\t|"
@@ -62,8 +62,7 @@ class Sheet:
                 f"{file.path} is neither CSV nor Parquet. Read it with pandas, and pass the frame."
             )
         self.file, self.codec = file, CODECS.get(suffix)
-        utf16 = first_bytes(file, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        self.encoding = "utf-16" if utf16 else codecs.lookup(encoding).name.removesuffix("-sig")
+        self.encoding = codecs.lookup(encoding).name.removesuffix("-sig")
         self._copy_path: str | None = None
         self.title_lines = 0
         self.direct = self.encoding == "utf-8" and self.codec in (None, "gzip", "zstd")
@@ -185,7 +184,7 @@ class Sheet:
         if "Invalid unicode" in error:
             return DataError(
                 f"{place} is not {self.encoding} text. Name its encoding, as in "
-                "csv_file(path, encoding='cp1252'), or save it as UTF-8."
+                "csv_file(path, encoding='cp1252') or 'utf-16', or save it as UTF-8."
             )
         if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", error):
             more = "more" if int(widths[2]) > int(widths[1]) else "fewer"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from formulareg.errors import DataError, listing
 from formulareg.sources.table import Source, Table
 
+ROWS_IN_CACHE = 4096
 _ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 
 
@@ -20,7 +22,9 @@ def in_memory(data: Any) -> MemorySource:
         return PandasSource(data)
     if isinstance(data, Mapping):
         return DictSource(data)
-    if isinstance(data, pd.Series):
+    if isinstance(data, pd.Series):  # One row, unless its labels cannot be the names of columns.
+        if isinstance(data.name, str) and not all(isinstance(label, str) for label in data.index):
+            return PandasSource(data.to_frame())
         return DictSource(data.to_dict(), pd.Index([0 if data.name is None else data.name]))
     if isinstance(data, np.ndarray) and data.dtype.names:
         return DictSource({name: data[name] for name in data.dtype.names})
@@ -29,11 +33,24 @@ def in_memory(data: Any) -> MemorySource:
     return NarwhalsSource(data)
 
 
+def _copies_on_write() -> bool:
+    return _ALWAYS_COPIES_ON_WRITE or pd.get_option("mode.copy_on_write") is True
+
+
 def detached(series: pd.Series) -> pd.Series:
     """The Series, out of reach of the caller's later edits."""
-    if _ALWAYS_COPIES_ON_WRITE or pd.get_option("mode.copy_on_write") is True:
-        return series
-    return series.copy()
+    return series if _copies_on_write() else series.copy()
+
+
+def _unstrided(columns: dict[str, Any]) -> dict[str, Any]:
+    """Columns of a row-major array, copied together. One by one, each would read all of it."""
+    plain = {n: c.to_numpy() for n, c in columns.items() if c.dtype == np.float64}
+    strided = {name: column for name, column in plain.items() if abs(column.strides[0]) > 16}
+    copies = {name: np.empty(len(column)) for name, column in strided.items()}
+    for start in range(0, max(map(len, copies.values()), default=0), ROWS_IN_CACHE):
+        for name, column in strided.items():
+            copies[name][start : start + ROWS_IN_CACHE] = column[start : start + ROWS_IN_CACHE]
+    return columns | copies
 
 
 class MemorySource(Source):
@@ -76,7 +93,16 @@ class PandasSource(MemorySource):
     def whole(self, names: Sequence[str]) -> Table:
         label_of = dict(zip(self.names, self.labels, strict=True))
         columns = {name: detached(self.frame[label_of[name]]) for name in names}
-        return Table(columns, self.frame.index.view())
+        if len(index := self.frame.index.view()) > 10 * ROWS_IN_CACHE:
+            columns = _unstrided(columns)
+        return Table(columns, index)
+
+    def snapshot(self) -> Source:
+        if not _copies_on_write():
+            return self
+        source = copy.copy(self)
+        source.frame = self.frame.copy(deep=False)
+        return source
 
 
 class DictSource(MemorySource):

@@ -78,6 +78,10 @@ class Source(ABC):
         """The same rows, with these text columns as categories if that is quicker to read."""
         return self
 
+    def snapshot(self) -> Source:
+        """The source as it is now, out of reach of later edits where that needs no copy."""
+        return self
+
     def as_text(self, names: Sequence[str]) -> Source:
         """The same rows, with these columns as text where their type would have been inferred."""
         return self

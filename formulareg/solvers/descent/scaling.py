@@ -20,6 +20,7 @@ from formulareg.numerics.gram import ABSORB_FROM
 from formulareg.numerics.rows import BlockRows, Rows
 
 MOST_CHECKED_COLUMNS = 500  # Up to here, factorising costs no more than a few epochs.
+HELD_BLOCK_CELLS = 1_000_000  # A pass only streams memory, and BLAS shares out a long block.
 COLLINEAR = 10  # The variance inflation from which scaling alone leaves descent slow.
 
 
@@ -92,16 +93,20 @@ def _held(rows: Rows, scaling: Scaling, row_major: bool) -> Rows:
         scaled = scaling.apply(block, out=table[:, at : at + len(block)])
         rest.append(replace(scaled, table=np.empty((0, len(block)))))
         at += len(block)
-    return BlockRows(replace(concatenate(rest), table=table))
+    return BlockRows(
+        replace(concatenate(rest), table=table),
+        max(HELD_BLOCK_CELLS // len(table), rows.layout.block_rows),
+    )
 
 
 def _learn_scaling(rows: Rows) -> Scaling:
     layout, count = rows.layout, len(rows.layout.dense)
-    weight, shift, variance, squares = _moments(rows)
-    varies = variance[:count] > (ROUNDING * shift[:count]) ** 2
     largest = max((len(g) for g in layout.groups if layout.indicator[g[0]]), default=0)
     checked = layout.width - largest * (largest >= ABSORB_FROM) <= MOST_CHECKED_COLUMNS
     factor = factorise(rows) if checked else None
+    known = factor is not None and not len(factor.basis.replaced)
+    weight, shift, variance, squares = _moments_in(factor) if factor and known else _moments(rows)
+    varies = variance[:count] > (ROUNDING * shift[:count]) ** 2
     if factor is not None:
         span = factor.span
         varies &= ~span.aliased[layout.dense]
@@ -145,6 +150,17 @@ def _moments(rows: Rows) -> tuple[float, Floats, Floats, Floats]:
     mean *= rows.layout.intercept
     mean[:1] = 0
     return float(sums[0]), origin + mean, np.maximum(second - mean**2, 0), groups
+
+
+def _moments_in(factor: Factor) -> tuple[float, Floats, Floats, Floats]:
+    """The same, read from the cross-products of columns that were only shifted."""
+    basis, gram, layout = factor.basis, factor.gram, factor.basis.layout
+    outputs = len(basis.free) + np.arange(layout.outputs)
+    places = np.concatenate([basis.free.searchsorted(layout.dense), outputs])
+    mean = gram.matrix[0, places] / gram.weight * layout.intercept
+    mean[:1] = 0
+    variance = np.maximum(gram.matrix[places, places] / gram.weight - mean**2, 0)
+    return gram.weight, basis.shift + mean, variance, factor.norms**2 / gram.weight
 
 
 def _sums(origin: Floats, block: Block) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.cholesky import invert_upper, ordered_cholesky
+from formulareg.numerics.cholesky import ordered_cholesky
 
 # Rotations mix columns, so those whose variances differ by more than this lose their digits.
 EVEN_SCALES = 1e6
@@ -18,10 +18,9 @@ def ridge(matrix: Floats, target: Floats, penalty: float) -> tuple[Floats, float
     scaled = matrix * scale
     scaled *= scale[:, None]
     np.fill_diagonal(scaled, 1.0)
-    upper = ordered_cholesky(scaled)
+    upper, inverse = ordered_cholesky(scaled)
     kept = upper.diagonal().nonzero()[0]
-    root = invert_upper(upper if len(kept) == len(upper) else upper[np.ix_(kept, kept)])
-    root = root * scale[kept, None]
+    root = (inverse if len(kept) == len(upper) else inverse[np.ix_(kept, kept)]) * scale[kept, None]
     coef = np.zeros(len(target))
     coef[kept] = root @ (target[kept] @ root)
     return coef, max(len(kept) - penalty * float(np.einsum("ij,ij->", root, root)), 0.0)
