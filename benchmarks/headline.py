@@ -70,7 +70,7 @@ def fixest(frame, ours, theirs, settings=None, vcov="iid"):
 
 def text_factors():
     frame = with_factor(with_factor(numeric(MILLION, 3), "a", 50), "b", 10)
-    return fixest(frame, *["y ~ x0 * b + x1 * x2 + a"] * 2)
+    return fixest(frame, "y ~ x0 * b + x1 * x2 + a", "y ~ x0 * b + x1 * x2 | a")
 
 
 def many_levels():

@@ -203,6 +203,15 @@ def test_a_late_fraction_is_not_rounded(write, size):
     assert_same_fit(fr.fit("y ~ x", path), fr.fit("y ~ x", pd.read_csv(path)))
 
 
+@pytest.mark.parametrize("late", ["", "2.5", "other", "None", " 3 ", "NaN", "1" * 25])
+@pytest.mark.parametrize("early", ["1 2", "0.5 1.5", "NA NA", "TRUE FALSE", "01 None"])
+def test_a_file_held_whole_is_typed_by_all_its_chunks(early, late, write, monkeypatch):
+    path = write("v,w\n" + "".join(f"{cell},1\n" for cell in [*early.split() * 2500, late]))
+    expected = pd.Series(column(path))
+    monkeypatch.setattr(files, "MOST_CHUNK_ROWS", 2048)
+    pd.testing.assert_series_equal(pd.Series(column(path)), expected)
+
+
 def test_a_blank_line_in_one_column_is_a_row(write, d, size):
     predicted = fr.fit("y ~ x", d).predict(write("x\n1\n\n3\n"))
     assert predicted.isna().tolist() == [False, True, False]
@@ -355,7 +364,9 @@ def test_paths_that_give_no_data(write, tmp_path):
 
 def test_a_progress_bar(write, capsys, size):
     fr.fit("y ~ x", write(LONG), progress=True)
-    assert ("Reading" in capsys.readouterr().err) == (size == "streamed")
+    assert "Reading" in capsys.readouterr().err
+    fr.fit("y ~ x", write(LONG))
+    assert not capsys.readouterr().err
 
 
 def test_neither_dask_nor_an_extension_is_loaded(write):

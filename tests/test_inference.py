@@ -210,6 +210,13 @@ def test_nested_anova_says_what_is_wrong(d, formula, settings, message):
         fr.anova(fr.fit("y ~ x", d), fr.fit(formula, d, **settings))
 
 
+@pytest.mark.parametrize(("column", "message"), [("x", "not nested"), ("y", "responses")])
+def test_nested_anova_is_not_fooled_by_equal_names(d, column, message):
+    other = d.assign(**{column: d[column] ** 2})
+    with pytest.raises(fr.DataError, match=message):
+        fr.anova(fr.fit("y ~ x", d), fr.fit("y ~ x + z", other))
+
+
 def test_influence_and_vif_equal_rs(weighted, penguins):
     for name, values in R["influence"].items():
         same_numbers(weighted.influence()[name].iloc[:12], values)

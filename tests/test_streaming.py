@@ -238,8 +238,8 @@ LONG = sample(150_000)  # A small job spends a pass more, on the last digits.
         ("y ~ x + z", {"method": "lasso", "penalty": 0.1}, 1),
         ("y ~ x + z", {"method": "lasso"}, 3),
         ("y ~ x + z", {"method": "lad"}, 4),
-        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 2, "tol": None}, 8),
-        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 3, "tol": None}, 10),
+        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 2, "tol": None}, 7),
+        ("y ~ x + z", {"method": "gd", "batch_size": 32, "epochs": 3, "tol": None}, 9),
     ],
 )
 def test_passes_are_as_documented(formula, settings, expected):

@@ -64,8 +64,14 @@ def test_a_wrong_coefficient_fails(simulated, method):
 
 
 def test_a_fault_in_our_design_fails(simulated, monkeypatch):
-    honest = encode.FrameRows._numbers
-    monkeypatch.setattr(encode.FrameRows, "_numbers", lambda *given: honest(*given) * (1 + 1e-5))
+    honest = encode.FrameRows._encode
+
+    def faulty(*given):
+        block = honest(*given)
+        block.table[1:] *= 1 + 1e-5
+        return block
+
+    monkeypatch.setattr(encode.FrameRows, "_encode", faulty)
     table = fr.validate(fr.fit("sales ~ TV", simulated), simulated).table
     assert table.status["params Intercept"] == "DIFFERS" and table.status["params TV"] == "agrees"
 

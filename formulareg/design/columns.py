@@ -152,11 +152,12 @@ class Design:
             return [name + suffix for suffix in part.suffixes]
         if name not in self.levels:
             return [f"{name}[{i}]" for i in range(part.width)] if part.width > 1 else [name]
-        levels, prefix = list(self.levels[name]), ""
+        levels, prefix = list(self.levels[name]), f"{name}["
         if part.reference is not None:
             del levels[part.reference]
-            prefix = "T."
-        return [f"{name}[{prefix}{spelled(level)}]" for level in levels]
+            prefix += "T."
+        plain = set(map(type, levels)) <= {int, str}  # A call for each of a million levels is slow.
+        return [f"{prefix}{level}]" for level in (levels if plain else map(spelled, levels))]
 
     @cached_property
     def numbering(self) -> dict[str, dict[Any, int]]:

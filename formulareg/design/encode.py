@@ -82,7 +82,7 @@ class FrameRows(DesignRows):
         return len(self.frame.table) if self.kept is None else len(self.kept)
 
     @property
-    def index(self) -> pd.Index:  # type: ignore[override]
+    def index(self) -> pd.Index:
         index = self.frame.table.index
         return index if self.kept is None else index[self.kept]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,4 @@ def position_of(level: Any, levels: list[Any] | tuple[Any, ...], name: str) -> i
 
 def level_numbers(categories: Categories, numbering: dict[Any, int]) -> Ints:
     """For each code of these values, the number of its level, or -1. The last entry serves -1."""
-    return np.array(
-        [numbering.get(value, -1) for value in categories.distinct] + [-1], dtype=np.intp
-    )
+    return np.fromiter(chain(map(numbering.get, categories.distinct, repeat(-1)), [-1]), np.intp)

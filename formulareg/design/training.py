@@ -20,10 +20,15 @@ from formulareg.design.teaching import Teaching
 from formulareg.design.variables import Values, Variable, factor_column, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
+from formulareg.formula.expression import Expression
 from formulareg.formula.parse import Formula, parse
+from formulareg.numerics.arrays import Bools
 from formulareg.sources.columns import Kind, kind_of
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
+
+# A variable in no term, which is missing in the rows that a fit must leave out.
+ELSEWHERE = "terms of the other candidates"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +41,17 @@ class Inputs:
     source: Source
     table: Table | None
 
-    def subset(self, rows: np.ndarray) -> Inputs:
+    def leaving_out(self, rows: Bools) -> Inputs:
+        """As if these rows had a missing value. They stay in the table, where a lag reads them."""
         assert self.table is not None
-        return replace(self, table=self.table.take(rows))
+        marker = {ELSEWHERE: np.where(rows, np.nan, 0.0)}
+        expressions = self.formula.expressions | {ELSEWHERE: Expression(ELSEWHERE, (ELSEWHERE,))}
+        return replace(
+            self,
+            formula=replace(self.formula, expressions=expressions),
+            roles=replace(self.roles, drop_missing=True),
+            table=Table(self.table.columns | marker, self.table.index),
+        )
 
 
 def gather(

@@ -51,10 +51,14 @@ class Categories:
         found = pd.Index(distinct, tupleize_cols=False)
         if found.dtype.kind == "f" and (gaps := np.isnan(found.to_numpy(float))).any():
             codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.
-        return cls(codes, [v.item() if isinstance(v, np.generic) else v for v in found.tolist()])
+        return cls(codes, _plain(found) if found.dtype == object else found.tolist())
 
     def to_series(self, index: pd.Index) -> pd.Series:
         return pd.Series(pd.Categorical.from_codes(self.codes, self.distinct), index=index)
+
+
+def _plain(values: Iterable[Any]) -> list[Any]:
+    return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
 def C(values: Any, contrast: Any = None, levels: Iterable[Any] | None = None) -> Categories:
@@ -63,7 +67,7 @@ def C(values: Any, contrast: Any = None, levels: Iterable[Any] | None = None) ->
     if contrast is not None:
         categories = replace(categories, contrast=contrast)
     if levels is not None:
-        given = tuple(v.item() if isinstance(v, np.generic) else v for v in levels)
+        given = tuple(_plain(levels))
         if len(set(given)) < len(given):
             raise ValueError("a level is listed twice")
         categories = replace(categories, levels=given)

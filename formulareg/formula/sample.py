@@ -98,7 +98,7 @@ def _count(x: Floats, freq: Floats | None) -> Counts:
         values, counts = np.unique(x, return_counts=True)
         return values, counts.astype(float)
     values, places = np.unique(x, return_inverse=True)
-    return values, np.bincount(places, freq, len(values))
+    return values, np.asarray(np.bincount(places, freq, len(values)), float)
 
 
 def _merge_counts(a: Counts, b: Counts) -> Counts:

@@ -104,7 +104,7 @@ def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
     if len(text) > MAX_HYPOTHESIS_CHARACTERS:
         raise FormulaError(f"Hypotheses may have at most {MAX_HYPOTHESIS_CHARACTERS:,} characters.")
     squeezed, places = _squeezed(text).replace("==", "="), {}
-    for place, name in enumerate(names):
+    for place, name in enumerate(names.tolist()):
         spelled = _squeezed(name).replace("==", "=")
         if spelled in squeezed and (spelled not in places or name in text):
             places[spelled] = place
@@ -136,9 +136,9 @@ def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
 
 def _independent(text: str, weights: Floats, targets: Floats) -> tuple[Floats, Floats]:
     """The hypotheses less those that follow from the ones before."""
-    kept: list[int] = []
+    kept = [0]
     unit = weights / np.linalg.norm(weights, axis=1, keepdims=True)
-    for row in range(len(weights)):
+    for row in range(1, len(weights)):
         if np.linalg.matrix_rank(unit[[*kept, row]]) > len(kept):
             kept.append(row)
     if len(kept) < len(weights):

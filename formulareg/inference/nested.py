@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
@@ -14,6 +17,29 @@ from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
 OUTSIDE = 1e-14  # A vector that leaves a larger share of its squared norm is outside the span.
+
+
+def shares_columns(smaller: DesignRows, larger: DesignRows) -> bool:
+    """Whether the larger design plainly has the smaller's rows and columns, as is usual."""
+    if not (isinstance(smaller, FrameRows) and isinstance(larger, FrameRows)):
+        return False
+    ours, theirs = smaller.schema, larger.schema
+    if (ours.responses, ours.offsets) != (theirs.responses, theirs.offsets):
+        return False
+    if not set(ours.design.names.tolist()) <= set(theirs.design.names.tolist()):
+        return False
+    a, b = smaller.frame, larger.frame
+    pairs = [(smaller.kept, larger.kept), (a.weights, b.weights), (a.freq, b.freq)]
+    pairs += [(each.data, getattr(b.values.get(n), "data", None)) for n, each in a.values.items()]
+    return all(_same(*pair) for pair in pairs)
+
+
+def _same(a: Any, b: Any) -> bool:
+    if isinstance(a, Categories) and isinstance(b, Categories):
+        return a.contrast is b.contrast and a.distinct == b.distinct and _same(a.codes, b.codes)
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b, True)
+    return a is b
 
 
 def row_facts(rows: Rows) -> Floats:

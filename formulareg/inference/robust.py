@@ -6,9 +6,10 @@ columns, and apart from them the L absorbed levels.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,9 @@ from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import (
     Floats,
     Matrix,
-    compact,
+    column_products,
     scale_rows,
-    self_products,
     sparse,
-    to_dense,
 )
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance, sandwich
@@ -84,8 +83,8 @@ class Scores:
         design = scale_rows(block.to_sparse(), scaled)
         return cls(design @ inverse.lift, design @ inverse.absorbed.levels)
 
-    def mixed(self, mixture: Matrix) -> Scores:
-        return Scores(mixture @ self.free, None if self.levels is None else mixture @ self.levels)
+    def map(self, change: Callable[[Matrix], Matrix]) -> Scores:
+        return Scores(change(self.free), None if self.levels is None else change(self.levels))
 
 
 def _stack(matrices: list[Matrix]) -> Matrix:
@@ -97,14 +96,6 @@ def _stack(matrices: list[Matrix]) -> Matrix:
 def _stacked(scores: list[Scores]) -> Scores:
     levels = None if scores[0].levels is None else _stack([each.levels for each in scores])
     return Scores(_stack([each.free for each in scores]), levels)
-
-
-def _products(left: Matrix, right: Matrix) -> Floats:
-    same = right is left
-    left = compact(left)
-    if same and isinstance(left, np.ndarray):
-        return self_products(left.T)
-    return to_dense(left.T @ (left if same else compact(right)))
 
 
 def _weights(block: Block) -> Floats | float:
@@ -121,7 +112,7 @@ def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> 
         if power:
             factors = factors * slack(leverages(solution, block)) ** (-power / 2)
         scores = Scores.of(solution, block, factors)
-        meat = _products(scores.free, scores.free)
+        meat = column_products(scores.free, scores.free)
         if scores.levels is None:
             return [meat]
         by_level = scores.levels.T.tocsr()
@@ -137,7 +128,7 @@ def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> 
 def _paired(solution: LeastSquaresSolution, left: Scores, right: Scores) -> Covariance:
     """The sandwich whose meat is left' right."""
     level_meat = None if left.levels is None else (left.levels, right.levels, right.free)
-    return sandwich(solution.inverse, _products(left.free, right.free), level_meat)
+    return sandwich(solution.inverse, column_products(left.free, right.free), level_meat)
 
 
 class _ClusterSums:
@@ -175,7 +166,9 @@ def _sum_by_key(keys: np.ndarray, scores: Scores) -> tuple[np.ndarray, Scores]:
     codes, distinct = pd.factorize(keys)
     members = (np.ones(len(keys)), codes, np.arange(len(keys) + 1))
     adder = sparse().csc_array(members, shape=(len(distinct), len(keys)))
-    return distinct, scores.mixed(adder if isinstance(scores.free, np.ndarray) else adder.tocsr())
+    return distinct, scores.map(
+        lambda each: (adder if isinstance(each, np.ndarray) else adder.tocsr()) @ each
+    )
 
 
 def _fold_clusters(solution: LeastSquaresSolution, blocks: Iterator[Block]) -> list[_ClusterSums]:
@@ -202,7 +195,7 @@ def _clustered(rows: Rows, solution: LeastSquaresSolution) -> tuple[Covariance, 
         raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
     factors = [sign * count / (count - 1) for sign, count in zip((1, 1, -1), counts, strict=False)]
     left = _stacked(scores)
-    right = left.mixed(sparse().diags_array(np.repeat(factors, counts)).tocsr())
+    right = left.map(partial(scale_rows, factors=np.repeat(factors, counts)))
     return _paired(solution, left, right), counts[:2]
 
 
@@ -216,7 +209,7 @@ def _newey_west(rows: Rows, solution: LeastSquaresSolution, lags: int) -> Covari
     if solution.inverse.absorbed is not None:
         scores = _stacked(list(windows))
         return _paired(solution, scores, scores)
-    meat: Any = sum(_products(window.free, window.free) for window in windows)
+    meat: Any = sum(column_products(window.free, window.free) for window in windows)
     return sandwich(solution.inverse, meat)
 
 
@@ -233,14 +226,20 @@ def _window_sums(stream: Iterator[Scores], lags: int) -> Iterator[Scores]:
     for scores in stream:
         joined = _stacked([*tail, scores])
         new, held = scores.free.shape[0], joined.free.shape[0]
-        yield joined.mixed(_band(new, held, held - new, lags))
-        tail = [joined.mixed(sparse().eye_array(held, format="csr")[max(held - lags, 0) :])]
+        yield joined.map(partial(_windows, held - new, new, lags))
+        tail = [joined.map(itemgetter(slice(max(held - lags, 0), None)))]
     if lags:
-        yield tail[0].mixed(_band(lags, lags, lags, lags))
+        yield tail[0].map(partial(_windows, lags, lags, lags))
 
 
-def _band(count: int, held: int, first: int, lags: int) -> Matrix:
-    """(count, held): row i adds up the rows from first + i - lags to first + i."""
+def _windows(first: int, count: int, lags: int, scores: Matrix) -> Matrix:
+    """Row i of the `count` adds up the scores from first + i - lags to first + i."""
+    held, scale = scores.shape[0], (lags + 1) ** -0.5
+    if isinstance(scores, np.ndarray):
+        running = np.zeros((scores.shape[1], lags + 1 + first + count))
+        running[:, lags + 1 : lags + 1 + held] = scores.T
+        running.cumsum(axis=1, out=running)
+        return scale * (running[:, -count:] - running[:, first : first + count]).T
     offsets = [k for k in range(first - lags, first + 1) if -count < k < held]
-    values = [(lags + 1) ** -0.5] * len(offsets)
-    return sparse().diags_array(values, offsets=offsets, shape=(count, held)).tocsr()
+    band = sparse().diags_array([scale] * len(offsets), offsets=offsets, shape=(count, held))
+    return band.tocsr() @ scores

@@ -46,6 +46,28 @@ def self_products(table: Floats) -> Floats:
     return np.concatenate([table[:-1] @ table.T, table[-1:] @ table.T])
 
 
+def column_products(left: Matrix, right: Matrix) -> Floats:
+    """left.T @ right, dense."""
+    same = right is left
+    left = compact(left)
+    right = left if same else compact(right)
+    if same and isinstance(left, np.ndarray):
+        return self_products(left.T)
+    any_dense = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+    if any_dense or left.nnz * right.nnz <= SMALL_CELLS * left.shape[0]:
+        return to_dense(left.T @ right)
+    from formulareg.numerics.kernels import add_column_products
+
+    products = np.zeros((left.shape[1], right.shape[1]))
+    add_column_products(products, _parts(left.tocsc()), _parts(right))
+    return products
+
+
+def _parts(matrix: Matrix) -> tuple[Any, Any, Floats]:
+    """Unsigned indices spare a compiled loop its test for negative ones."""
+    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
+
+
 def scale_rows(matrix: Matrix, factors: Floats) -> Matrix:
     """diag(factors) @ matrix."""
     if isinstance(matrix, np.ndarray):
@@ -64,8 +86,8 @@ def row_forms(left: Matrix, core: Floats, right: Matrix) -> Floats:
     any_dense = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
     if any_dense or rows * columns <= SMALL_CELLS:
         return np.einsum("ij,ij->i", (core.T @ left.T).T, to_dense(right))
-    from formulareg.numerics.kernels import sparse_row_forms
+    from formulareg.numerics.kernels import add_row_forms
 
-    return sparse_row_forms(
-        left.indptr, left.indices, left.data, core, right.indptr, right.indices, right.data
-    )
+    forms = np.zeros(rows)
+    add_row_forms(forms, _parts(left.tocsc()), core, _parts(right))
+    return forms

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulareg.numerics.arrays import Floats, Ints, Matrix, row_forms, scale_rows, sparse, to_dense
+from formulareg.numerics.arrays import (
+    Floats,
+    Ints,
+    Matrix,
+    compact,
+    row_forms,
+    scale_rows,
+    sparse,
+    to_dense,
+)
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.cholesky import invert_upper, ordered_cholesky
 from formulareg.numerics.factor import Factor
@@ -45,7 +54,8 @@ class Covariance:
         if factor.gram.level_weights is not None:
             root = sparse().diags_array(factor.gram.level_weights**-0.5).tocsr()
             absorbed = LevelCovariance(factor.levels, root, root)
-        return cls(factor.lift, factor.root @ factor.root.T, absorbed)
+        lift = factor.lift if absorbed is None else compact(factor.lift)
+        return cls(lift, factor.root @ factor.root.T, absorbed)
 
     def scaled(self, scale: float) -> Covariance:
         return replace(self, scale=scale)

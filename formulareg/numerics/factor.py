@@ -23,10 +23,9 @@ from formulareg.numerics.arrays import (
     Floats,
     Ints,
     Matrix,
-    compact,
+    column_products,
     scale_rows,
     sparse,
-    to_dense,
 )
 from formulareg.numerics.cholesky import SMALLEST_PIVOT, UNRELIABLE_GROWTH, ordered_cholesky
 from formulareg.numerics.gram import Basis, Gram, cross_products
@@ -125,9 +124,9 @@ class Attempt:
         held = len(layout.dense) + len(layout.groups) + layout.outputs
         self.small = gram.size * held <= SMALL_JOB_CELLS
         self.lift, self.matrix, self.levels_present = _working_columns(basis), gram.matrix, 0
+        self.squares = gram.matrix.diagonal()[:count].copy()
         if basis.absorbed is not None:
             self._absorb(layout.groups[basis.absorbed])
-        self.squares = gram.matrix.diagonal()[:count]
         # A working column that is all rounding must not serve as a pivot.
         self.vanished = self.squares <= ROUNDING**2 * self._sizes(self.lift)
         self.scale = 1 / np.sqrt(np.where(self.vanished, np.inf, self.squares))
@@ -158,7 +157,11 @@ class Attempt:
         self.gram = replace(self.gram, level_weights=np.where(weights > 0, weights, 1.0))
         means = sums.copy()
         means.data /= np.repeat(weights, np.diff(means.indptr))
-        self.matrix = self.matrix - to_dense(compact(sums).T @ compact(means))
+        self.matrix = self.matrix - column_products(sums, means)
+        if self.basis.layout.intercept and 0 not in self.basis.replaced:
+            # What is left of the intercept marks the reference level. Its own sums do not cancel.
+            self.matrix[0] = self.matrix[:, 0] = self.gram.reference_sums
+            self.squares[0] = self.matrix[0, 0]
         self.lift = self.lift - self.levels @ means[:, : len(self.basis.free)]
 
     def _sizes(self, combinations: Matrix) -> Floats:

@@ -102,6 +102,7 @@ class Gram:
     matrix: Floats  # (q + t, q + t)
     level_weights: Floats | None = None  # (L,) The absorbed factor's diagonal block.
     level_sums: Matrix | None = None  # (L, q + t) Its products with the rest.
+    reference_sums: Floats | None = None  # (q + t,) The same for the rows with none of its dummies.
 
     def __add__(self, other: Gram) -> Gram:
         lightest = min(self.lightest, other.lightest)
@@ -111,6 +112,7 @@ class Gram:
         if self.level_weights is not None and other.level_weights is not None:
             merged.level_weights = self.level_weights + other.level_weights
             merged.level_sums = self.level_sums + other.level_sums  # type: ignore[operator]
+            merged.reference_sums = self.reference_sums + other.reference_sums  # type: ignore[operator]
         return merged
 
 
@@ -194,7 +196,8 @@ class _Sums:
         if basis.absorbed is not None:
             gram.level_weights = self.level_dense[-1, :-1]
             parts = [sparse().csr_array(self.level_dense[:-1].T), self.level_pairs.total()]
-            gram.level_sums = sparse().hstack(parts, format="csr")[:-1][:, order]
+            sums = sparse().hstack(parts, format="csr")[:, order]
+            gram.level_sums, gram.reference_sums = sums[:-1], sums[-1:].toarray()[0]
         return gram
 
 

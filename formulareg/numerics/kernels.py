@@ -1,30 +1,36 @@
-"""Compiled loops for large sparse designs. Importing this module loads numba."""
+"""Compiled loops for large sparse designs. Importing this module loads numba.
+
+Each takes `left` by columns (CSC) and `right` by rows (CSR), so that one row of the square matrix
+at a time stays in the cache.
+"""
 
 from __future__ import annotations
 
 import numba
-import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
 
+Compressed = tuple[Ints, Ints, Floats]  # indptr, indices and data.
+
 
 @numba.njit(cache=True, nogil=True)
-def sparse_row_forms(
-    left_starts: Ints,
-    left_columns: Ints,
-    left_values: Floats,
-    core: Floats,
-    right_starts: Ints,
-    right_columns: Ints,
-    right_values: Floats,
-) -> Floats:
-    """diag(left @ core @ right.T) for CSR matrices, visiting only their stored entries."""
-    forms = np.zeros(len(left_starts) - 1)
-    for row in range(len(forms)):
-        for i in range(left_starts[row], left_starts[row + 1]):
-            core_row = core[left_columns[i]]
+def add_row_forms(forms: Floats, left: Compressed, core: Floats, right: Compressed) -> None:
+    """forms += diag(left @ core @ right.T)."""
+    (left_starts, rows, left_values), (starts, columns, values) = left, right
+    for column, core_row in enumerate(core):
+        for i in range(left_starts[column], left_starts[column + 1]):
             total = 0.0
-            for j in range(right_starts[row], right_starts[row + 1]):
-                total += core_row[right_columns[j]] * right_values[j]
-            forms[row] += left_values[i] * total
-    return forms
+            for j in range(starts[rows[i]], starts[rows[i] + 1]):
+                total += core_row[columns[j]] * values[j]
+            forms[rows[i]] += left_values[i] * total
+
+
+@numba.njit(cache=True, nogil=True)
+def add_column_products(products: Floats, left: Compressed, right: Compressed) -> None:
+    """products += left.T @ right."""
+    (left_starts, rows, left_values), (starts, columns, values) = left, right
+    for column, sums in enumerate(products):
+        for i in range(left_starts[column], left_starts[column + 1]):
+            scale = left_values[i]
+            for j in range(starts[rows[i]], starts[rows[i] + 1]):
+                sums[columns[j]] += scale * values[j]

@@ -54,15 +54,17 @@ def anova(*results: LeastSquaresResult) -> pd.DataFrame:
         if df and larger.cov_type != "nonrobust":
             statistic, df_within = _robust_f(smaller, larger), larger._uncertainty.df
         tests.append((df, gain, statistic, f_tail(statistic, df, df_within)))
-    table = pd.DataFrame(tests, columns=["df_diff", "ss_diff", "F", "PR(>F)"], dtype=float)
-    table.insert(0, "df_resid", [float(each.df_resid) for each in results])
-    table.insert(1, "ssr", [each.ssr for each in results])
-    return table.set_axis([each.model.formula for each in results])
+    figures = np.hstack([[(each.df_resid, each.ssr) for each in results], tests])
+    columns = ["df_resid", "ssr", "df_diff", "ss_diff", "F", "PR(>F)"]
+    return pd.DataFrame(figures, [each.model.formula for each in results], columns)
 
 
 def _require_nested(smaller: LeastSquaresResult, larger: LeastSquaresResult) -> None:
     pair = f"{smaller.model.formula!r} and {larger.model.formula!r}"
-    if not smaller._record.training.rows.index.equals(larger._record.training.rows.index):
+    small, large = (each._record.training.rows for each in (smaller, larger))
+    if smaller.response == larger.response and nested.shares_columns(small, large):
+        return
+    if not small.index.equals(large.index):
         raise DataError(
             f"{pair} use different rows ({smaller.nobs:,} and {larger.nobs:,} of them). Fit both "
             "to the same rows, such as those that are complete for the larger model."

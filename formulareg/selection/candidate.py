@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.training import Inputs, training_rows
+from formulareg.design.training import ELSEWHERE, Inputs, training_rows
 from formulareg.errors import DataError, FormulaError, FormularegWarning, did_you_mean, warn
 from formulareg.fitting import Model
-from formulareg.formula.expression import Expression
 from formulareg.formula.parse import Term
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Bools
 from formulareg.results.base import Result
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.several import MultiResult
+from formulareg.results.several import MultiResult, singles
 from formulareg.sources import Source, Table
 
-# A variable in no term, which is missing in the rows that a fit must leave out.
-_ELSEWHERE = "terms of the other candidates"
 _NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
 
 
@@ -122,32 +119,17 @@ class Candidate:
         return Candidate(self.model, replace(self.inputs, formula=formula))
 
     def fit_without(self, incomplete: Bools) -> list[Result]:
-        """Each output's fit, as if these rows had a missing value.
-
-        They stay in the table, so that a lag still reads the row before it.
-        """
-        inputs = self.inputs
+        """Each output's fit, as if these rows had a missing value."""
         if not incomplete.any():
-            return _outputs(self.model.fit_inputs(inputs))
-        marker = {_ELSEWHERE: np.where(incomplete, np.nan, 0.0)}
-        expression = {_ELSEWHERE: Expression(_ELSEWHERE, (_ELSEWHERE,))}
-        marked = replace(
-            inputs,
-            formula=replace(inputs.formula, expressions=inputs.formula.expressions | expression),
-            roles=replace(inputs.roles, drop_missing=True),
-            table=Table(self.table.columns | marker, self.table.index),
-        )
-        return [_unmarked(result) for result in _outputs(self.model.fit_inputs(marked))]
-
-
-def _outputs(result: Any) -> list[Result]:
-    return [result[name] for name in result] if isinstance(result, MultiResult) else [result]
+            return singles(self.model.fit_inputs(self.inputs))
+        marked = self.model.fit_inputs(self.inputs.leaving_out(incomplete))
+        return [_unmarked(result) for result in singles(marked)]
 
 
 def _unmarked(result: Result) -> Result:
     """The result with a schema that does not ask new rows for the marker."""
     record = result._record
-    variables = {name: each for name, each in record.schema.variables.items() if name != _ELSEWHERE}
+    variables = {name: each for name, each in record.schema.variables.items() if name != ELSEWHERE}
     schema = replace(record.schema, variables=variables)
     data = replace(record.training, rows=record.training.rows.under(schema))
     return type(result)(replace(record, schema=schema, data=data))

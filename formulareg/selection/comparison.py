@@ -195,6 +195,7 @@ def _shared_weights(rows: FrameRows, shared: Bools, held: list[HeldOut], folds: 
 
 def _tested(fit: list[Result], source: Source, roles: Roles) -> tuple[FrameRows, HeldOut]:
     schema = fit[0]._record.schema
+    source = schema.source(source)
     require_row_wise(schema)
     names = list(dict.fromkeys([*schema.columns, *roles.columns]))
     source.require(names)

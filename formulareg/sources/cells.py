@@ -8,6 +8,7 @@ value go, and ISO dates are dates.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,11 +36,17 @@ class Notation:
     date_format: str | None = None
     na_values: tuple[str, ...] = ()
 
-    def present(self, cells: Any) -> Any:
-        """The cells without surrounding spaces, and null where a value is missing."""
+    def present(self, cells: Any) -> tuple[Any, Any]:
+        """The trimmed cells with nulls where missing: as text has them, and as other types do."""
+        import pyarrow as pa
         import pyarrow.compute as pc
 
-        return _without(pc.utf8_trim_whitespace(cells), (*MISSING, *self.na_values))
+        text, missing = pc.utf8_trim_whitespace(cells), (*MISSING, *self.na_values)
+        spelling = pc.index_in(text, pa.array((*missing, *MISSING_UNLESS_TEXT)))
+        if spelling.null_count == len(text):
+            return text, text
+        absent = pc.less(spelling, len(missing)).fill_null(False)
+        return pc.if_else(absent, None, text), pc.if_else(spelling.is_valid(), None, text)
 
     def read(self, text: Any, kind: str) -> Any:
         """Present text as an Arrow array of this type. A ValueError says that it is not."""
@@ -64,13 +71,14 @@ class Notation:
                 return pc.if_else(text.is_valid(), pc.is_in(text, pa.array(TRUE)), None)
         raise ValueError(kind)
 
-    def reads(self, text: Any, kind: str) -> bool:
-        try:
-            self.read(text[:TRIED_FIRST], kind)
-            self.read(text, kind)
-        except ValueError:
-            return False
-        return True
+    def readings(self, text: Any, kinds: tuple[str, ...]) -> dict[str, Any]:
+        """The text as each of these types that can read it all."""
+        first, found = text[:TRIED_FIRST], {}
+        for kind in kinds:
+            with suppress(ValueError):
+                self.read(first, kind)
+                found[kind] = self.read(text, kind)
+        return found
 
     def _plain(self, text: Any) -> Any:
         """Numbers with a decimal point and no grouping. Any other point is spoilt."""
@@ -98,25 +106,40 @@ class ColumnType:
     has_long_integers: bool = False  # Any that a float would round.
     stray: list[str] = field(default_factory=list)  # The first values that were not numbers.
 
-    def see(self, cells: Any) -> None:
+    def see(self, cells: Any, blank: Any) -> Any:
+        """Narrow the type down by these cells, and give their values under it."""
         import pyarrow.compute as pc
 
-        if not self.possible:
-            return
-        present = self.notation.present(cells)
-        text = _without(present, MISSING_UNLESS_TEXT).drop_null()
-        self.has_gaps |= len(text) < len(cells)
-        self.has_words |= len(text) + present.null_count < len(cells)
-        if not len(text):
-            return
-        self.has_values, before = True, self.possible
-        self.possible = tuple(kind for kind in before if self.notation.reads(text, kind))
-        if "number" in before and "number" not in self.possible:
-            self.possible = tuple(kind for kind in self.possible if kind != "integer")  # As 0x1F.
-            if not self.possible:
-                self._note_stray(text)
-        if "integer" in self.possible:
+        if (numbers := self._clean_numbers(cells)) is not None:
+            return numbers
+        as_text, text = self.notation.present(cells)
+        readings = {}
+        if text.null_count:
+            # A row of bare delimiters is counted as missing, but changes no level's name.
+            self.has_gaps |= pc.and_not(text.is_null(), blank).true_count > 0
+            self.has_words |= text.null_count > as_text.null_count
+        if self.possible and text.null_count < len(text):
+            readings = self._narrow(text)
+        return readings[self.kind] if self.kind in readings else self._values(as_text, text)
+
+    def _clean_numbers(self, cells: Any) -> Any:
+        """In a column of fractions, cells that read as they stand need no trimming or look-up."""
+        if self.possible != ("number",) or self.notation.na_values:
+            return None
+        return self.notation.readings(cells, self.possible).get("number")
+
+    def _narrow(self, text: Any) -> dict[str, Any]:
+        import pyarrow.compute as pc
+
+        readings = self.notation.readings(text, self.possible)
+        if "number" in self.possible and "number" not in readings:
+            readings.pop("integer", None)  # As 0x1F.
+            if not readings:
+                self._note_stray(text.drop_null())
+        if "integer" in readings:
             self.has_long_integers |= pc.max(pc.binary_length(text)).as_py() > 15
+        self.has_values, self.possible = True, tuple(readings)
+        return readings
 
     def _note_stray(self, text: Any) -> None:
         import pyarrow.compute as pc
@@ -146,26 +169,21 @@ class ColumnType:
         return "number" if floats else kind
 
     def values(self, cells: Any) -> Any:
+        numbers = self._clean_numbers(cells)
+        return self._values(*self.notation.present(cells)) if numbers is None else numbers
+
+    def _values(self, text: Any, without_words: Any) -> Any:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        text = self.notation.present(cells)
         if self.kind != "text":
-            return self.notation.read(_without(text, MISSING_UNLESS_TEXT), self.kind)
+            return self.notation.read(without_words, self.kind)
         # An accent may be typed as a character of its own, and it is the same level.
         if _all(pc.string_is_ascii(text)):
             return text
         distinct = text.unique()
         composed = pa.array(distinct.to_pandas().str.normalize("NFC"), text.type)
         return composed.take(pc.index_in(text, distinct))
-
-
-def _without(text: Any, spellings: tuple[str, ...]) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    missing = pc.is_in(text, pa.array(spellings))
-    return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
 
 def _all(flags: Any) -> bool:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import codecs
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError, check_choice, check_whole
@@ -67,12 +69,12 @@ def csv_file(
 
 
 class CsvSource(FileSource):
-    """A column's type depends on all its cells, so large files are read once just to find it."""
+    """A column's type depends on all its cells. The read that finds it keeps what fits memory."""
 
     def __init__(self, sheets: Sequence[Sheet], notation: Notation) -> None:
         self.sheets, self.notation = sheets, notation
         self.types: dict[str, ColumnType] = {}
-        self.small = sum(sheet.file.size for sheet in sheets) <= disk.SMALL_BYTES
+        self.sizes: dict[str, int] = {}  # The bytes of each column's values, once it has been read.
         headers = [[name for name in sheet.header if name] for sheet in sheets]
         super().__init__([sheet.file for sheet in sheets], headers)
 
@@ -101,19 +103,32 @@ class CsvSource(FileSource):
     def _read_small(self, names: Sequence[str]) -> Table | None:
         import pyarrow as pa
 
-        if not self.small:
+        if sum(self.sizes.get(name, 0) for name in names) > disk.SMALL_BYTES:
             return None
-        batches, held = [], 0
-        for batch in self._cells(names):
-            batches.append(batch)
-            held += batch.nbytes
-            if held > 2 * disk.SMALL_BYTES:  # Compression hid its size.
-                self.small = False
-                return None
-        if not batches:
+        chunks, held = [], 0
+        for chunk in self._see(names):
+            chunks.append(chunk)
+            held += sum(values.nbytes for _, values in chunk)
+            if held > disk.SMALL_BYTES:
+                chunks.clear()
+        if held > disk.SMALL_BYTES:
+            return None
+        if not chunks:
             return Table({name: pd.Series(dtype=float) for name in names}, pd.RangeIndex(0))
-        self._see(names, batches)
-        return self._table(pa.Table.from_batches(batches), names, 0)
+        parts = zip(names, zip(*chunks, strict=True), strict=True)
+        columns = {name: self._joined(name, each) for name, each in parts}
+        return from_arrow(pa.table(columns)).labelled(pd.RangeIndex(self.rows or 0))
+
+    def _joined(self, name: str, parts: Sequence[tuple[str, Any]]) -> Any:
+        """A column from its parts, unless a late cell has changed what the early ones mean."""
+        import pyarrow as pa
+
+        column_type, kinds = self.types[name], {kind for kind, _ in parts}
+        if kinds == {column_type.kind}:
+            return pa.chunked_array([values for _, values in parts])
+        if column_type.kind == "number" and kinds <= {"integer", "number"}:
+            return pa.chunked_array([values.cast(pa.float64(), safe=False) for _, values in parts])
+        return pa.chunked_array([column_type.values(cells[0]) for cells in self._cells([name])])
 
     def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]:
         self._find_types(names)
@@ -127,19 +142,20 @@ class CsvSource(FileSource):
 
     def _find_types(self, names: Sequence[str]) -> None:
         if unknown := [name for name in names if name not in self.types]:
-            self._see(unknown, self._shown(self._cells(unknown)))
+            deque(self._see(unknown), maxlen=0)
 
-    def _see(self, names: Sequence[str], batches: Iterable[Any]) -> None:
-        import pyarrow.compute as pc
-
-        types, rows = [ColumnType(name, self.notation) for name in names], 0
-        for batch in batches:
+    def _see(self, names: Sequence[str]) -> Iterator[list[tuple[str, Any]]]:
+        """Find the columns' types. Yields each chunk's values, under the types known by then."""
+        types = [self.types.get(name) or ColumnType(name, self.notation) for name in names]
+        rows, sizes = 0, np.zeros(len(names), int)
+        for batch in self._shown(self._cells(names)):
             *columns, blank = batch.columns
-            rows += len(batch)
-            for column_type, cells in zip(types, columns, strict=True):
-                # A row of bare delimiters is counted as missing, but changes no level's name.
-                column_type.see(cells.filter(pc.invert(blank)) if blank.true_count else cells)
-        self.types, self.rows = dict(zip(names, types, strict=True)) | self.types, rows
+            seen = [each.see(cells, blank) for each, cells in zip(types, columns, strict=True)]
+            rows, sizes = rows + len(batch), sizes + [values.nbytes for values in seen]
+            yield [(each.kind, values) for each, values in zip(types, seen, strict=True)]
+        self.types |= dict(zip(names, types, strict=True))
+        self.sizes |= dict(zip(names, sizes.tolist(), strict=True))
+        self.rows = rows
 
     def _cells(self, names: Sequence[str]) -> Iterator[Any]:
         rows = disk.chunk_rows(len(names) * CELL_BYTES // 8)

@@ -69,7 +69,7 @@ class Sheet:
         with self._text() as text:
             lines = list(islice(text, skip + FIRST_LINES))
             if self.direct and file.size <= TIDIED_BYTES:
-                start = "".join(lines) + text.read(TIDIED_BYTES)
+                start = "".join(lines) + text.read(TIDIED_BYTES if self.codec else file.size)
                 self.direct = not (isinstance(text.newlines, tuple) or _SPACES_ONLY.search(start))
             # DuckDB may take an archive that was cut short for a whole one. Arrow does not.
             while self.direct and self.codec and text.buffer.read(BUFFER_BYTES):

@@ -24,7 +24,7 @@ def validate(result: Any, data: Any) -> Validation:
     if not isinstance(result, Result | MultiResult):
         raise DataError(f"validate() takes a result and its data, not a {type(result).__name__}.")
     with warnings.catch_warnings(action="ignore"):  # The peers warn of what the table then shows.
-        designs, source = peer_designs(result.model, data)
+        designs, source = peer_designs(singles(result)[0]._record, data)
         comparisons = {}
         for single in singles(result):
             if single.response not in designs:

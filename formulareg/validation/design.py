@@ -10,12 +10,13 @@ import pandas as pd
 import patsy
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.training import Inputs, training_rows
+from formulareg.design.training import ELSEWHERE, Inputs, training_rows
 from formulareg.errors import DataError
-from formulareg.fitting import Model
 from formulareg.formula.expression import MAKES_LEVELS
 from formulareg.methods import METHODS
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Bools, Floats
+from formulareg.results.record import Record
+from formulareg.sources import Table
 from formulareg.sources.columns import kind_of
 
 MAX_CELLS = 200_000_000  # The peers hold several copies of the dense design.
@@ -34,14 +35,17 @@ class PeerDesign:
     repeats: np.ndarray  # For each row of x, its place in `ours`.
 
 
-def peer_designs(model: Model, data: Any) -> tuple[dict[str, PeerDesign], str]:
+def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]:
     """A design for each response, and a sentence on who built it."""
+    model = record.model
     inputs = model.inputs(data)
     if inputs.table is None:
         raise DataError(
             "statsmodels needs every row in memory, and these data are read in chunks. "
             "Fit and validate a sample of them as a table."
         )
+    if (left_out := _left_out_by_selection(record, inputs.table)) is not None:
+        inputs = inputs.leaving_out(left_out)
     every_level = METHODS[model.method].every_level
     rows = training_rows(inputs, every_level)
     assert isinstance(rows, FrameRows)
@@ -69,6 +73,13 @@ def peer_designs(model: Model, data: Any) -> tuple[dict[str, PeerDesign], str]:
     }, source
 
 
+def _left_out_by_selection(record: Record, table: Table) -> Bools | None:
+    """The rows that a chosen model lacks because another candidate could not use them."""
+    rows = record.data and record.data.rows
+    marker = rows.frame.table.columns.get(ELSEWHERE) if isinstance(rows, FrameRows) else None
+    return None if marker is None or len(marker) != len(table) else np.isnan(marker)
+
+
 def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     """patsy's responses and design, or the reason why it cannot give them."""
     table, schema, frame = inputs.table, rows.schema, rows.frame
@@ -81,7 +92,12 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     used = np.ones(len(places), bool) if rows.kept is None else np.isin(places, rows.kept)
     # A row may lack a weight or a cluster, which patsy knows nothing of.
     weighed = np.ones(len(data), bool) if frame.weights is None else frame.weights > 0
-    weighed &= data[list(frame.roles.clusters)].notna().all(axis=1).to_numpy()
+    weighed &= (
+        data[[n for n in (*frame.roles.clusters, ELSEWHERE) if n in data]]
+        .notna()
+        .all(axis=1)
+        .to_numpy()
+    )
     env = patsy.EvalEnvironment([dict(inputs.names), {"np": np, "numpy": np, "pd": pd}])
     try:
         repeated = data.iloc[places].reset_index(drop=True)

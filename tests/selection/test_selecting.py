@@ -176,3 +176,12 @@ def test_limits():
 def test_bad_input(table, formula, arguments, message):
     with pytest.raises(fr.FormularegError, match=message):
         select(formula, table, **arguments)
+
+
+def test_the_chosen_model_validates_on_the_rows_that_all_candidates_had(simulated):
+    data = simulated.assign(newspaper=simulated.newspaper.mask(simulated.index % 9 == 0))
+    best = fr.select("sales ~ TV + radio + newspaper", data).best
+    assert "newspaper" not in best.model.formula and best.n_dropped == 23
+    report = fr.validate(best, data)
+    assert report.ok and "plain patsy" in str(report)
+    assert not fr.validate(best, data.assign(sales=data.sales * 1.01)).ok

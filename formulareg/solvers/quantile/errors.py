@@ -14,7 +14,13 @@ from operator import add
 import numpy as np
 from scipy.special import ndtri
 
-from formulareg.numerics.arrays import EPSILON, Floats, compact, scale_rows, sparse, to_dense
+from formulareg.numerics.arrays import (
+    EPSILON,
+    Floats,
+    column_products,
+    scale_rows,
+    sparse,
+)
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance, sandwich
 from formulareg.numerics.factor import Factor, factorise
@@ -151,7 +157,7 @@ def _sandwich(rows: Rows, columns: Columns, factor: Factor) -> Covariance:
         means = scale_rows(factor.gram.level_sums[:, kept], 1 / factor.gram.level_weights)
         sums = gram.level_sums[:, kept]
         cross = sums - scale_rows(means, gram.level_weights)
-        meat = meat - to_dense(compact(means).T @ compact(cross) + compact(sums).T @ compact(means))
+        meat = meat - column_products(means, cross) - column_products(sums, means)
         identity = sparse().eye_array(len(gram.level_weights), format="csr")
         level_meat = identity, scale_rows(identity, gram.level_weights), cross
     levels = None if factor.levels is None else columns.restore_matrix(factor.levels)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import lapack
 
-from formulareg.numerics.arrays import Floats, compact, scale_rows, to_dense
+from formulareg.numerics.arrays import Floats, column_products, compact, scale_rows
 from formulareg.numerics.gram import cross_products
 from formulareg.solvers.quantile.programme import NoVertex, Programme
 
@@ -29,7 +29,7 @@ def normal_solver(programme: Programme, weights: Floats) -> Callable[[Floats], F
         reciprocal = 1 / np.where(gram.level_weights > 0, gram.level_weights, np.inf)
         sums = compact(gram.level_sums[:, :-1])
         means = scale_rows(sums, reciprocal)
-        matrix -= to_dense(sums.T @ means)
+        matrix -= column_products(sums, means)
     factor, order, _ = lapack.dgetrf(matrix) if len(free) else (None, None, None)
 
     def solve_free(gradient: Floats) -> Floats:
