@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import patsy
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -172,8 +173,8 @@ PREPARERS = {
     ),
     "Descent, to convergence": partial(against_sklearn, "gd", {}, linear_model.SGDRegressor()),
     "Ridge": partial(against_sklearn, "ridge", {"penalty": 0.1}, linear_model.Ridge()),
-    "Ridge, tuned": partial(
-        against_sklearn, "ridge", {}, linear_model.RidgeCV([10.0**n for n in range(-5, 5)])
+    "Ridge, tuned over 100 penalties": partial(
+        against_sklearn, "ridge", {}, linear_model.RidgeCV(np.logspace(-5, 5, 100))
     ),
     "Lasso": partial(against_sklearn, "lasso", {"penalty": 0.1}, linear_model.Lasso(0.1)),
     "Elastic net, tuned": partial(

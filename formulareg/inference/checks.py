@@ -77,7 +77,8 @@ def _with_powers(
     solution: LeastSquaresSolution, centre: float, scale: float, block: Block
 ) -> Block:
     fitted = (solution.fitted(block) - centre) / scale
-    return block.with_outputs(np.array([fitted**2, fitted**3, solution.residuals(block)]))
+    squares = fitted**2
+    return block.with_outputs(np.array([squares, squares * fitted, solution.residuals(block)]))
 
 
 def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Finding:

@@ -92,12 +92,8 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     used = np.ones(len(places), bool) if rows.kept is None else np.isin(places, rows.kept)
     # A row may lack a weight or a cluster, which patsy knows nothing of.
     weighed = np.ones(len(data), bool) if frame.weights is None else frame.weights > 0
-    weighed &= (
-        data[[n for n in (*frame.roles.clusters, ELSEWHERE) if n in data]]
-        .notna()
-        .all(axis=1)
-        .to_numpy()
-    )
+    needed = [name for name in (*frame.roles.clusters, ELSEWHERE) if name in data]
+    weighed &= data[needed].notna().all(axis=1).to_numpy()
     env = patsy.EvalEnvironment([dict(inputs.names), {"np": np, "numpy": np, "pd": pd}])
     try:
         repeated = data.iloc[places].reset_index(drop=True)
