@@ -30,6 +30,13 @@ from formulareg.sources.frames import own_vector
 
 MAX_MATRIX_CELLS = 1_000_000_000  # 8 GB.
 SETTINGS = ("weights", "freq_weights", "cov_type", "cluster", "lags", "missing", "env", "progress")
+_PEERS_KEYWORDS = {
+    "alpha": "A penalty is set by penalty=.",
+    "n_neighbors": "Did you mean 'k'?",
+    "tau": "Did you mean 'q'?",
+    "cov_kwds": "Use cluster= or lags=.",
+    "subset": "Filter the data first.",
+}
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -248,6 +255,7 @@ def _options(method: str, given: dict[str, Any]) -> Any:
         if name not in _option_names(method):
             owners = " or ".join(repr(other) for other in METHODS if name in _option_names(other))
             nearest = did_you_mean(name, (*SETTINGS, "method", *_option_names(method)))
+            nearest = f" {_PEERS_KEYWORDS[name]}" if name in _PEERS_KEYWORDS else nearest
             advice = f" It belongs to method={owners}." if owners else nearest
             raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")
     return METHODS[method].options(**given)

@@ -166,7 +166,10 @@ def write(path: str | os.PathLike[str], model: dict[str, Any]) -> None:
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The model's JSON data, once the file is known to be ours, whole and not too new."""
     name = repr(str(path))
-    content = Path(path).expanduser().read_bytes()
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise DataError(f"Cannot open {name}: {error.strerror}. Check the path.") from error
     try:
         document = json.loads(content)
     except (ValueError, RecursionError):

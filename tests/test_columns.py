@@ -116,7 +116,7 @@ def test_times_have_a_slope_per_day(d, times):
     r = fr.fit("y ~ x", data)
     assert r.params["x"] == SLOPE and "per day" in " ".join(r.notes)
     assert r.predict(data.iloc[7:]).item() == approx(16.916667)
-    with pytest.raises(fr.DataError, match="dates or durations"):
+    with pytest.raises(fr.DataError, match="held (dates|durations).* holds numbers"):
         r.predict(d)
 
 
@@ -240,3 +240,29 @@ def test_the_order_of_categories(d):
         pa.table({"y": backwards.y, "g": pa.array(backwards.g.tolist()).dictionary_encode()}),
     ):
         assert list(fr.fit("y ~ g", data).params.index[1:]) == ["g[T.b]", "g[T.c]"]
+
+
+@pytest.mark.parametrize("test", ["t > '2024-01-04'", "t %in% c('2024-01-05', '2024-01-06')"])
+def test_dates_compare_with_text_in_any_backend(test, tmp_path):
+    frame = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=6), "y": [1, 2, 1, 2, 7, 8]})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    days = frame.assign(t=frame.t.dt.date)
+    for data in (frame, days, pa.table(frame), pa.table(days), tmp_path / "t.csv"):
+        assert fr.fit(f"y ~ I({test})", data).params.tolist() == approx([1.5, 6])
+
+
+def test_a_missing_truth_value_drops_its_row():
+    data = {"b": pd.array([True, False, None, True, False]), "y": [5, 1, 99, 7, 3]}
+    r = fr.fit("y ~ np.where(b, 1, 0)", data)
+    assert r.n_dropped == 1 and r.params.tolist() == approx([2, 4])
+
+
+def test_numbers_are_not_looked_for_among_text(d):
+    with pytest.raises(fr.FormulaError, match="nothing would match"):
+        fr.fit("y ~ I(x %in% c('1', '2'))", d)
+
+
+def test_a_column_that_names_the_rows_is_the_culprit(d):
+    with pytest.warns(fr.FormularegWarning) as caught:
+        fr.fit("y ~ .", d[["y", "x"]].assign(car=list("abcdefgh")))
+    assert "'y ~ . - car'" in str(caught[0].message)

@@ -27,25 +27,20 @@ def partitioned(data=DATA, count=10):
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"n_workers": 2, "threads_per_worker": 1, "processes": True}
-    with (
-        distributed.LocalCluster(
-            host="127.0.0.1",
-            dashboard_address=None,
-            worker_dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            **settings,
-        ) as local,
-        distributed.Client(local, set_as_default=False) as client,
-    ):
-        yield client
+    with distributed.LocalCluster(
+        host="127.0.0.1",
+        dashboard_address=None,
+        worker_dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+        **settings,
+    ) as local:
+        yield local
 
 
 @pytest.fixture
 def client(cluster):
-    import dask
-
-    with dask.config.set(scheduler=cluster.get):
-        yield cluster
+    with distributed.Client(cluster) as connected:
+        yield connected
 
 
 @pytest.mark.parametrize(("formula", "settings"), FITS)
@@ -121,4 +116,5 @@ def test_a_worker_killed_mid_fit(client, tmp_path):
     frame = partitioned().map_partitions(dying, meta=partitioned()._meta)
     assert_same_fit(fr.fit("y ~ x + z", frame), fr.fit("y ~ x + z", DATA))
     assert os.path.exists(marker)
+    client.wait_for_workers(2, timeout=60)  # Closing a cluster while a worker restarts can hang.
     assert before - set(client.run(os.getpid).values())

@@ -379,3 +379,10 @@ def test_neither_dask_nor_an_extension_is_loaded(write):
     )
     run = subprocess.run([sys.executable, "-c", code, write(CLEAN)], capture_output=True, text=True)
     assert run.stdout.strip() == "[('false',)]", run.stderr
+
+
+def test_codes_can_be_kept_as_text(write, size):
+    path = write("y,code\n1,1.1\n10,1.10\n3,1.1\n12,1.10\n")
+    result = fr.fit("y ~ 0 + C(code)", csv_file(path, text="code"))
+    assert result.params.to_dict() == pytest.approx({"C(code)[1.1]": 2, "C(code)[1.10]": 11})
+    assert result.predict(path).tolist() == pytest.approx([2, 11, 2, 11])

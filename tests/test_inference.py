@@ -343,3 +343,30 @@ def test_intervals_cover_95_percent(kind):
         low, high = model.fit({"x": x, "y": y}).conf_int().loc["x"]
         hits += low < 2 < high
     assert abs(hits / reps - 0.95) < 3 * np.sqrt(0.95 * 0.05 / reps)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a * b", "y ~ C(id)"])
+def test_a_robust_variance_of_rounding_tests_nothing(formula):
+    rng = np.random.default_rng(0)
+    ids = np.arange(1600) % 400
+    data = pd.DataFrame({"id": ids, "a": ids % 2, "b": ids // 200, "y": rng.normal(9, 1, 1600)})
+    r = fr.fit(formula, data, cluster="a" if "a" in formula else "id")
+    assert (r.bse == 0).all() and r.pvalues.isna().all() and np.isnan(r.fvalue)
+    assert "no sign of precision" in str(r) and "*" not in str(fr.table([r], stars=True))[:400]
+    assert fr.validate(r, data).ok
+    with pytest.warns(fr.FormularegWarning, match="cannot be tested"):
+        assert r.anova()["F"].isna().all()
+
+
+def test_checks_do_not_advise_the_errors_already_chosen():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 9, 500)
+    data = {"x": x, "y": x + x * rng.normal(size=500)}
+    plain, robust = (fr.fit("y ~ x", data, cov_type=kind).check() for kind in (None, "HC3"))
+    assert "Use cov_type='HC3'" in str(plain) and "Use cov_type='HC3'" not in str(robust)
+
+
+def test_the_bootstrap_of_several_outputs_joins_as_a_result_does(d):
+    r = fr.fit("y + z ~ x", d)
+    assert r.bootstrap(50).bse["z"].equals(r["z"].bootstrap(50).bse)
+    assert r.test("x = 0").pvalue.tolist() == approx(r.pvalues.loc["x"].tolist())

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pytest import approx
@@ -38,7 +39,6 @@ def fill(x):
             "x.shift(1)",
             "x.cumsum()",
             "pd.cut(x, 3)",
-            "I(x - x.iloc[0])",
         ],
         *[
             "demean(x)",
@@ -135,3 +135,65 @@ def test_evaluate_equals_scikit_learn(penguins):
         for f in (mean_squared_error, mean_absolute_error, r2_score)
     ]
     assert list(r.evaluate(test)) == approx([len(complete), *scores])
+
+
+def test_a_value_picked_from_a_column_is_learned():
+    g = ["a"] * 5 + ["b"] * 3 + [None]
+    frame = pd.DataFrame({"g": g, "x": np.arange(9.0) + 4, "y": [1, 2, 3, 2, 1, 9, 8, 9, 3]})
+    r = fr.fit("y ~ g.fillna(g.mode()[0]) + I(x - x.iloc[0])", frame)
+    assert r.predict(frame.iloc[5:]).tolist() == approx(r.fittedvalues.iloc[5:].tolist())
+    with pytest.raises(fr.FormulaError, match="other rows"):
+        fr.fit("y ~ g.fillna(g.mode()[0])", lambda: iter([frame[:5], frame[5:]]))
+
+
+def test_a_filler_that_looks_across_rows_is_found_though_no_gap_was_seen(d):
+    def typical(z):
+        return z * 0 + z.mean()
+
+    with pytest.raises(fr.FormulaError, match="other rows"):
+        fr.fit("y ~ x.fillna(typical(z))", d).predict(d)
+
+
+def test_ordered_categories_keep_their_order(tmp_path):
+    levels = ["low", "mid", "high"]
+    frame = pd.DataFrame({"s": pd.Categorical(levels * 2, levels, True), "y": [0, 9, 9, 2, 11, 11]})
+    fr.fit("y ~ I(s >= 'mid')", frame).save(tmp_path / "model.json")
+    r = fr.load(tmp_path / "model.json")
+    for new in (levels, pd.Categorical(levels), pd.Categorical(levels, levels[::-1], True)):
+        assert r.predict({"s": new}).tolist() == approx([1, 10, 10])
+    with pytest.raises(fr.DataError, match="'top', with no place in the order"):
+        r.predict({"s": ["top"]})
+    alphabetical = fr.fit("y ~ I(s >= 'mid')", frame.astype({"s": str}))
+    assert alphabetical.predict(frame).tolist() == approx(alphabetical.fittedvalues.tolist())
+    arrow = pa.Table.from_pandas(frame).to_pandas(types_mapper=pd.ArrowDtype)
+    assert fr.fit("y ~ s", arrow).params.index.tolist() == ["Intercept", "s[T.mid]", "s[T.high]"]
+
+
+def test_times_are_read_on_the_clock_of_the_fit(tmp_path):
+    times = pd.to_datetime(
+        [f"2024-01-0{hour % 7 + 1} {hour}:00+09:00" for hour in (10, 12, 23, 15)]
+    )
+    frame = pd.DataFrame({"t": times, "y": times.hour})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for data in (frame, tmp_path / "t.csv"):
+        r = fr.fit("y ~ t.dt.hour", data)
+        assert r.params.tolist() == approx([0, 1])
+        for new in (times.tz_convert("UTC"), times.tz_localize(None), times.astype(str)):
+            assert r.predict({"t": new}).tolist() == approx(times.hour.tolist())
+    with pytest.raises(fr.DataError, match="holds dates with a time zone"):
+        fr.fit("y ~ t", frame.assign(t=times.tz_localize(None))).predict(frame)
+
+
+@pytest.mark.parametrize(
+    ("term", "fitted", "new", "message"),
+    [
+        ("x.isin([2])", [1, 2, 3, 2], "2", "numbers stored as text"),
+        ("x.isin(['2'])", list("a2b2"), 2, "held text .* holds numbers"),
+        ("I(x == True)", [True, False] * 2, "True", "held truth values .* holds text"),
+        ("x", pd.date_range("2024", periods=4), pd.Timedelta(days=3), "holds durations"),
+    ],
+)
+def test_a_column_of_another_content_is_refused(term, fitted, new, message):
+    r = fr.fit(f"y ~ {term}", pd.DataFrame({"x": fitted, "y": [0, 9, 1, 8]}))
+    with pytest.raises(fr.DataError, match=message):
+        r.predict(pd.DataFrame({"x": [new]}))

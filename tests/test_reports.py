@@ -128,7 +128,9 @@ def test_a_table_of_unlike_models(simulated):
         line.split("  ")[0]: line.split()[1:] for line in str(fr.table([ols, *others])).splitlines()
     }
     assert lines["TV:radio"] == [number(ols.params["TV:radio"]) + "***"]
-    assert lines["R²"] == [number(each.rsquared) for each in (ols, *others)]
+    left_out = 1 - others[1].loo_mse / simulated.sales.var(ddof=0)
+    shares = ols.rsquared, others[0].rsquared, left_out, others[2].rsquared
+    assert lines["R²"] == list(map(number, shares))
     assert f"({number(ols.bse['TV'])})" in str(fr.table([ols])) and "*" not in str(
         fr.table([ols], stars=False)
     )

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from formulareg.cli import commands
-from formulareg.cli.arguments import parser
+from formulareg.cli.arguments import FILE_OPTIONS, parser
 from formulareg.errors import FormularegError
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
@@ -38,7 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
-    return str(error) or "There is not enough memory. Use fewer rows or terms."
+    message = str(error) or "There is not enough memory. Use fewer rows or terms."
+    flags = [f"--{name.replace('_', '-')}" for name in FILE_OPTIONS if f"{name}=" in message]
+    if "to_datetime" in message:
+        flags.append("--date-format")
+    elif "to_numeric" in message:
+        flags.append("--na-values")
+    return message + f" On the command line, use {' or '.join(flags)}." * bool(flags)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

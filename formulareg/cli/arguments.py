@@ -11,7 +11,7 @@ import formulareg
 from formulareg.inference.robust import COV_TYPES
 from formulareg.methods import METHODS
 
-FILE_OPTIONS = ("decimal", "thousands", "delimiter", "encoding", "skip", "na_values", "date_format")
+FILE_OPTIONS = "decimal thousands delimiter encoding skip na_values date_format text".split()
 _DATA = "a CSV or Parquet file, a quoted glob, or - for standard input"
 
 
@@ -35,6 +35,7 @@ def parser() -> ArgumentParser:
     fit = command("fit", "Fit a model and print its summary.", "formula", help=example)
     fit.add_argument("--save", metavar="FILE", help="save the model as JSON")
     fit.add_argument("--plot", metavar="FILE", help="draw the residual plots to a PNG, PDF or SVG")
+    fit.add_argument("--check", action="store_true", help="test the assumptions of least squares")
     fit.add_argument("--validate", action="store_true", help="compare with statsmodels")
 
     predict = command("predict", "Write predictions as CSV.", "model", help="a file from --save")
@@ -115,6 +116,7 @@ def _add_file_options(sub: ArgumentParser) -> None:
         "--na-values", metavar="TEXT", action="append", help="text that means missing"
     )
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    group.add_argument("--text", metavar="COLUMN", action="append", help="codes such as 01 or 1.10")
 
 
 def value(text: str) -> Any:

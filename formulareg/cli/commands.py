@@ -20,6 +20,7 @@ from formulareg.cli.arguments import FILE_OPTIONS, option_owners
 from formulareg.errors import DataError, listing
 from formulareg.fitting import SETTINGS
 from formulareg.formula.scope import Restricted
+from formulareg.methods import METHODS
 from formulareg.results.several import singles
 from formulareg.sources import Source, open_source
 
@@ -81,22 +82,26 @@ def fit(call: Call) -> int:
     if plot and Path(plot).suffix.lower() not in _PLOT_FORMATS:
         raise DataError(f"--plot {plot}: the name must end in one of {listing(_PLOT_FORMATS)}.")
     (model,), data = call.models([arguments.formula]), call.data(arguments.data)
+    if arguments.check and not hasattr(METHODS[model.method].result, "check"):
+        raise DataError("--check belongs to --method ols or wls.")
     result = model.fit(data)
     if save:
         result.save(save)
     if plot:
         _plot(result, Path(plot))
     validation = fr.validate(result, data) if arguments.validate else None
+    checked: list[Any] = singles(result) if arguments.check else []
+    checks = {each.response: each.check() for each in checked}
     if arguments.format == "json":
-        checked = (
-            {}
-            if validation is None
-            else {"validation": {"ok": validation.ok, "table": validation.table}}
-        )
-        output.show_json(output.figures(result) | checked)
+        figures = output.figures(result)
+        if checks:
+            figures["checks"] = {response: each.table for response, each in checks.items()}
+        if validation is not None:
+            figures["validation"] = {"ok": validation.ok, "table": validation.table}
+        output.show_json(figures)
     else:
-        reports = [result.summary(), *([] if validation is None else [validation.summary()])]
-        output.show(reports, arguments.format)
+        shown = [result, *checks.values(), validation]
+        output.show([each.summary() for each in shown if each is not None], arguments.format)
     return int(validation is not None and not validation.ok)
 
 

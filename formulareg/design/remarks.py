@@ -14,6 +14,12 @@ def cautions(rows: DesignRows, span: Span | None) -> list[str]:
     """What also deserves a warning."""
     design, found = rows.schema.design, sorted(rows.cautions)
     if span is not None and span.probes is not None:
+        found += [
+            f"{name} has another level in every row, so it leaves nothing to the other terms. If "
+            f"it only names the rows, leave it out, as in 'y ~ . - {name}'."
+            for name, levels in design.levels.items()
+            if len(levels) == rows.nobs and (name,) in design.terms
+        ]
         found.append(
             f"Aliased, so without a coefficient: {listing(design.names[span.aliased], 8)}. "
             "Earlier columns determine each, or it is all zero."

@@ -11,19 +11,19 @@ import numpy as np
 
 from formulareg.design.coding import code_terms
 from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.levels import Seen
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
 from formulareg.design.survey import head_of, levels_in, survey
 from formulareg.design.teaching import Teaching
-from formulareg.design.variables import Values, Variable, factor_column, learn
+from formulareg.design.variables import Values, Variable, computed_columns, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
 from formulareg.formula.expression import Expression
 from formulareg.formula.parse import Formula, parse
 from formulareg.numerics.arrays import Bools
-from formulareg.sources.columns import Kind, kind_of
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
 
@@ -93,8 +93,8 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     variables, values = _learn(inputs, inputs.table, Teaching(inputs.roles.freq))
     frame = Frame(inputs.table, variables, values, inputs.roles)
     frame.tally.require_rows()
-    kinds, seen = _kinds(inputs, inputs.table), levels_in(values, frame.kept)
-    return FrameRows(_schema(inputs, kinds, variables, seen, every_level), frame)
+    seen = levels_in(values, frame.kept)
+    return FrameRows(_schema(inputs, inputs.table, variables, seen, every_level), frame)
 
 
 def _learn(
@@ -113,13 +113,9 @@ def _learn(
     return variables, values
 
 
-def _kinds(inputs: Inputs, table: Table) -> dict[str, Kind]:
-    return {name: kind_of(table.columns[name]) for name in inputs.formula.columns}
-
-
 def _schema(
     inputs: Inputs,
-    kinds: dict[str, Kind],
+    example: Table,
     variables: dict[str, Variable],
     seen: Mapping[str, Seen],
     every_level: bool,
@@ -131,7 +127,9 @@ def _schema(
     }
     contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
     design = code_terms(formula.terms, shapes, contrasts, every_level)
-    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, kinds)
+    computed = computed_columns(variables)
+    forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}
+    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, forms)
 
 
 def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:
@@ -141,23 +139,18 @@ def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:
     head = head_of(inputs.source, list(dict.fromkeys([*formula.columns, *roles.columns])), linked)
     variables, _ = _learn(inputs, head, Teaching(roles.freq, inputs.source))
     source = inputs.source.coding(_only_labels(variables, roles))
-    seen, kinds = survey(source, head, variables, inputs.names), _kinds(inputs, head)
+    seen = survey(source, head, variables, inputs.names)
 
     def coded(used: Mapping[str, list[Any]]) -> Schema:
         narrowed = {n: replace(seen[n], values=dict.fromkeys(each)) for n, each in used.items()}
-        return _schema(inputs, kinds, variables, seen | narrowed, every_level)
+        return _schema(inputs, head, variables, seen | narrowed, every_level)
 
     return StreamRows(coded({}), source, roles, coded)
 
 
 def _only_labels(variables: Mapping[str, Variable], roles: Roles) -> list[str]:
     """The columns whose values only tell levels or clusters apart."""
-    computed = {
-        name
-        for each in variables.values()
-        if not (each.categorical and factor_column(each.expression))
-        for name in each.expression.columns
-    }
+    computed = computed_columns(variables)
     return [name for name in label_columns(variables, roles) if name not in computed]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -135,6 +136,16 @@ def factor_column(expression: Expression) -> str | None:
     return tree.column if isinstance(tree, ColumnNode) and len(expression.columns) == 1 else None
 
 
+def computed_columns(variables: Mapping[str, Variable]) -> set[str]:
+    """The columns that serve as more than a factor's own values."""
+    return {
+        name
+        for each in variables.values()
+        if not (each.categorical and factor_column(each.expression))
+        for name in each.expression.columns
+    }
+
+
 def column_gaps(column: Any) -> tuple[Bools | None, Bools | None]:
     """Where a column is missing, and where it is infinite."""
     if kind_of(column) == "number" and column.dtype.kind not in "iu":
@@ -206,17 +217,31 @@ def probed(variable: Variable, table: Table, names: Mapping[str, Any], values: V
     # Clipping at a quantile or filling with a mean shows only at the extremes and the gaps.
     singles = {count - 1, count // 2}
     for column in columns[:3]:
+        gaps = np.asarray(pd.isna(column))
+        singles.add(int(gaps.argmax()))
         if kind_of(column) == "number":
             numbers = as_numbers(column, "")
-            gaps = np.isnan(numbers)
             low, high = np.where(gaps, np.inf, numbers), np.where(gaps, -np.inf, numbers)
-            singles |= {int(low.argmin()), int(high.argmax()), int(gaps.argmax())}
-    used = Table({name: table.columns[name] for name in variable.expression.columns}, table.index)
+            singles |= {int(low.argmin()), int(high.argmax())}
+    used = table.select(variable.expression.columns)
     trials = [spread[::-1], *(np.array([row]) for row in sorted(singles))]
     witnesses = [(used.take(rows), _comparable(values, rows)) for rows in trials]
+    witnesses += _with_gaps(variable, used.take(spread), names)
     if all(_agrees(variable, names, *witness) for witness in witnesses):
         return replace(variable, witness=witnesses[0])
     return replace(variable, row_wise=False)
+
+
+def _with_gaps(
+    variable: Variable, table: Table, names: Mapping[str, Any]
+) -> Iterator[tuple[Table, np.ndarray]]:
+    """For a term that fills gaps, which only new rows may have: a blanked row and its value."""
+    expression, first = variable.expression, np.array([0])
+    for name in [name for name in expression.columns if name not in expression.syntax.required][:3]:
+        blanked = table.to_frame()[name].mask(np.arange(len(table)) == 0)
+        gapped = Table(table.columns | {name: blanked}, table.index)
+        with suppress(FormularegError):
+            yield gapped.take(first), _comparable(variable.on(gapped, names), first)
 
 
 def _comparable(values: Values, rows: np.ndarray) -> np.ndarray:

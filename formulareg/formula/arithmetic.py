@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import datetime
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.sources.columns import as_numbers, kind_of
+from formulareg.sources.columns import as_numbers, as_times, kind_of
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -65,7 +66,9 @@ def calculate(function: Callable[..., Any], *operands: Any) -> Any:
     if all(isinstance(operand, list | tuple) for operand in operands) and function is operator.add:
         return function(*operands)
     kinds = {kind(operand) for operand in operands if not isinstance(operand, list | tuple)}
-    if "time" in kinds or (kinds == {"text"} and function is operator.add):
+    if "time" in kinds:
+        return function(*map(_native, operands))
+    if kinds == {"text"} and function is operator.add:
         return function(*operands)
     result = function(*map(numbers, operands))
     if all(map(_is_integer, operands)) and function in _CLOSED_ON_INTEGERS + _DIVISIONS:
@@ -73,6 +76,13 @@ def calculate(function: Callable[..., Any], *operands: Any) -> Any:
         if fits and not (function in _DIVISIONS and np.any(numbers(operands[1]) == 0)):
             return function(*(_widened(operand) for operand in operands))
     return result
+
+
+def _native(value: Any) -> Any:
+    """Times in pandas' own types, whose operators take text such as "2024-01-31" for a date."""
+    if isinstance(value, pd.Series) and kind_of(value) == "time":
+        return value if isinstance(value.dtype, pd.PeriodDtype) else as_times(value)
+    return pd.Timestamp(value) if isinstance(value, datetime.date) else value
 
 
 def _widened(value: Any) -> Any:
@@ -83,12 +93,21 @@ def _widened(value: Any) -> Any:
 
 def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     """A comparison for each row, False where a side is missing."""
+    left, right = _native(left), _native(right)
     if isinstance(op, ast.In | ast.NotIn):
-        found = pd.Series(left).isin([right] if np.isscalar(right) else right).to_numpy(bool)
-        return found ^ isinstance(op, ast.NotIn)
+        return _among(pd.Series(left), right) ^ isinstance(op, ast.NotIn)
     if {kind(left), kind(right)} == {"text", "number"}:
         left, right = numbers(left), numbers(right)  # This names the text.
     return truth(OPERATORS[type(op)](left, right))
+
+
+def _among(column: pd.Series, wanted: Any) -> Any:
+    values = pd.Series([wanted] if np.isscalar(wanted) else list(wanted))
+    if column.dtype.kind in "Mm":
+        values = values.astype(column.dtype)
+    elif {kind(column), kind(values)} == {"text", "number"} and column.dtype != object:
+        raise ValueError("one side is text and the other numbers, so nothing would match")
+    return column.isin(values).to_numpy(bool)
 
 
 def truth(value: Any) -> Any:

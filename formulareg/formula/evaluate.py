@@ -112,6 +112,8 @@ class Evaluation:
             case ast.Call() if all(k.arg for k in node.keywords):
                 if not any(isinstance(argument, ast.Starred) for argument in node.args):
                     return self._call(node)
+            case ast.Subscript():
+                return self._subscript(node)
         return self._python(node)
 
     def _column(self, node: ColumnNode) -> Any:
@@ -156,6 +158,10 @@ class Evaluation:
             self.unknown = either(self.unknown, np.asarray(pd.isna(value)))
         return value
 
+    def _test(self, node: ast.expr) -> Any:
+        value = self._tested(node)
+        return arithmetic.truth(value) if arithmetic.kind(value) == "bool" else value
+
     def _operate(self, op: ast.AST, *operands: Any) -> Any:
         if type(op) not in arithmetic.OPERATORS:
             raise ValueError("bitwise operators are not supported")
@@ -181,7 +187,7 @@ class Evaluation:
         return getattr(owner, node.attr)
 
     def _call(self, node: ast.Call) -> Any:
-        slot, name = self.expression.syntax.calls[node], function_name(node) or ""
+        slot, name = self.expression.syntax.slots[node], function_name(node) or ""
         if slot in self.learned:
             known = self.learned[slot]
             return self._transform(node, known) if isinstance(known, Learned) else known
@@ -196,9 +202,7 @@ class Evaluation:
             return self._transform(node, self.learned[slot])
         if id(function) in _ROW_WISE or function is np.where:
             tested = name in ("ifelse", "where")
-            read = [
-                self._tested if tested and not at else self.value for at in range(len(node.args))
-            ]
+            read = [self._test if tested and not at else self.value for at in range(len(node.args))]
             return function(
                 *(get(each) for get, each in zip(read, node.args, strict=True)), **settings
             )
@@ -212,11 +216,21 @@ class Evaluation:
         settings = {key: self._series(value) for key, value in settings.items()}
         result = function(*map(self._series, arguments), **settings)
         if reads_columns(node):
-            if np.isscalar(result) or isinstance(result, pd.Timestamp | pd.Timedelta):
+            if _is_single(result):
                 self.learned[slot], self.summarises = result, True
             else:
                 self.opaque = True
                 self.across_rows |= not is_name and name in vocabulary.ACROSS_ROWS_ATTRIBUTES
+        return result
+
+    def _subscript(self, node: ast.Subscript) -> Any:
+        """One value picked from a column, as in x.mode()[0], is learned as a mean is."""
+        slot = self.expression.syntax.slots[node]
+        if slot in self.learned:
+            return self.learned[slot]
+        result = self._python(node)
+        if reads_columns(node) and _is_single(result):
+            self.learned[slot], self.summarises = result, True
         return result
 
     def inputs(self, node: ast.Call) -> list[Floats]:
@@ -260,6 +274,10 @@ class Evaluation:
         space |= {each.id: self._series(self._column(each)) for each in columns}
         code = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
         return eval(code, space)
+
+
+def _is_single(value: Any) -> bool:
+    return np.isscalar(value) or isinstance(value, pd.Timestamp | pd.Timedelta)
 
 
 def count_inputs(node: ast.Call) -> int:

@@ -70,7 +70,8 @@ class Syntax:
         self.known, self.origin = known, origin
         self.columns: dict[str, None] = {}
         self.free: dict[str, bool] = {}  # Other names, and whether each stands where data would.
-        self.calls: dict[ast.Call, int] = {}  # Numbered, as the keys of what they learn.
+        # Calls and subscripts, numbered as the keys of what they learn. Saved models hold these.
+        self.slots: dict[ast.expr, int] = {}
         self.tree: ast.expr
         self._column_of: dict[str, str] = {}
         self._bound: set[str] = set()
@@ -140,6 +141,7 @@ class Syntax:
                 node.value = visit(node.value, int(node.attr in _USES_LABELS), data=False)
             case ast.Subscript():
                 node.value, node.slice = visit(node.value, data=False), visit(node.slice, 1)
+                self.slots[node] = len(self.slots)
             case ast.Compare():
                 node.left = visit(node.left, 1)
                 pairs = zip(node.ops, node.comparators, strict=True)
@@ -176,7 +178,7 @@ class Syntax:
                 node.args[place] = visit(argument, exact, asked, not is_setting)
         for setting in node.keywords:
             setting.value = visit(setting.value, asked=asked, data=False)
-        self.calls[node] = len(self.calls)
+        self.slots[node] = len(self.slots)
 
 
 def function_name(call: ast.Call) -> str | None:

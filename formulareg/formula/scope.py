@@ -23,11 +23,13 @@ from formulareg.formula.expression import ColumnNode, Expression
 
 # Their log, poly or C is ours in all but the handling of columns and of missing values.
 _TWIN_LIBRARIES = ("math", "numpy", "patsy", "builtins")
+_AS_METHODS = {"lag": "shift(1)", "lead": "shift(-1)", "diff": "diff()", "rank": "rank()"}
 _HARMLESS_ATTRIBUTES = (
     vocabulary.ROW_WISE_ATTRIBUTES
     | vocabulary.SUMMARY_ATTRIBUTES
     | vocabulary.ACROSS_ROWS_ATTRIBUTES - {"rolling", "expanding", "ewm", "groupby", "interpolate"}
     | {"pi", "e", "inf", "nan", "cut", "map", "replace", "contains", "split", "get", "arange"}
+    | {"iloc", "mode", "dropna"}
     | {"array", "linspace", "Timestamp", "Timedelta", "to_datetime", "to_numeric", "Categorical"}
 )
 _HARMLESS_NODES = (
@@ -114,6 +116,8 @@ def bind(
 def unknown_name(expression: Expression, name: str, columns: Collection[str]) -> Exception:
     if re.search(rf"\b{re.escape(name)}\(", expression.name):
         nearest = did_you_mean(name, vocabulary.VOCABULARY)
+        if name in _AS_METHODS:
+            nearest = f" Write x.{_AS_METHODS[name]}."
         problem = f"There is no function named {name!r}.{nearest} Pass your own in env=."
     else:
         dotted = re.search(rf"\b{re.escape(name)}(\.\w+)*(?![\w(])", expression.name)

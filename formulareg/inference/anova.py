@@ -80,7 +80,7 @@ def anova(
     wald = shares[:, 2] if robust and uncertainty.testable else sum_sq / scale
     statistic = wald / np.where(df > 0, df, np.nan)
     if robust and uncertainty.testable and np.isnan(statistic[df > 0]).any():
-        warn(f"Some terms have too many columns to test with {uncertainty.label}: their F is NaN.")
+        warn(f"Some terms cannot be tested with {uncertainty.label}: their F is NaN.")
     columns = {
         "df": [*df, df_resid],
         "sum_sq": [*sum_sq, solution.ssr],

@@ -62,6 +62,19 @@ def findings(
         ]
 
 
+def allowing_for(cov_type: str, finding: Finding) -> Finding:
+    """The finding without its advice, where the fit's own errors already follow that."""
+    followed = {
+        "unequal variance": cov_type != "nonrobust",
+        "autocorrelation": cov_type in ("HAC", "cluster"),
+    }
+    if not (finding.flagged and followed.get(finding.check)):
+        return finding
+    fault = finding.message.partition(". ")[0]
+    within = " within a cluster" * (cov_type == "cluster" and finding.check == "autocorrelation")
+    return replace(finding, message=f"{fault}. The fit's standard errors allow for that{within}.")
+
+
 def _residual_products(rows: Rows) -> tuple[list[LeastSquaresSolution], Floats]:
     """Fit t outputs. Gives the (2t, 2t) weighted products of their residuals and themselves."""
     fits = least_squares.solve(rows)

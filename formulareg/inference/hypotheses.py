@@ -75,6 +75,8 @@ def test(
     solution: LinearSolution,
     uncertainty: Uncertainty,
 ) -> WaldTest:
+    if not np.iterable(hypotheses) or not all(isinstance(each, str) for each in hypotheses):
+        raise FormulaError("Write hypotheses as text, as in 'a = b' or ['a = 0', 'b + 2*c = 1'].")
     text = hypotheses if isinstance(hypotheses, str) else ", ".join(hypotheses)
     columns, weights, targets = _read(text, names)
     if (aliased := solution.span.aliased[columns]).any():
@@ -90,7 +92,8 @@ def test(
     if np.isnan(statistic) and uncertainty.testable and np.isfinite(errors).all():
         raise DataError(
             f"The covariance of these {df[0]} hypotheses is singular, as when there are no more "
-            "clusters than hypotheses. Test fewer at once."
+            "clusters than hypotheses, or a coefficient fits whole clusters. Test fewer at once, "
+            "or use more clusters."
         )
     return WaldTest(text, statistic, df, float(f_tail(statistic, *df)), estimate, errors)
 

@@ -29,7 +29,7 @@ def shares_columns(smaller: DesignRows, larger: DesignRows) -> bool:
     if not set(ours.design.names.tolist()) <= set(theirs.design.names.tolist()):
         return False
     a, b = smaller.frame, larger.frame
-    pairs = [(smaller.kept, larger.kept), (a.weights, b.weights), (a.freq, b.freq)]
+    pairs: list[Any] = [(smaller.kept, larger.kept), (a.weights, b.weights), (a.freq, b.freq)]
     pairs += [(each.data, getattr(b.values.get(n), "data", None)) for n, each in a.values.items()]
     return all(_same(*pair) for pair in pairs)
 

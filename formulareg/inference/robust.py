@@ -7,7 +7,7 @@ columns, and apart from them the L absorbed levels.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -32,6 +32,9 @@ from formulareg.solvers.least_squares import LeastSquaresSolution
 
 COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MAX_HAC_CELLS = 200_000_000
+# Where a coefficient fits whole clusters, its scores cancel. A robust variance that is this small
+# a share of the classical one is the rounding of that.
+VANISHING = 1e-12
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so that a pair of keys makes a key of its own.
 
 
@@ -39,16 +42,14 @@ def uncertainty(
     rows: Rows, solution: LeastSquaresSolution, cov_type: str, lags: int | None
 ) -> Uncertainty:
     df = rows.nobs - solution.span.rank
-    notes: tuple[str, ...] = ()
+    classical = solution.inverse.scaled(solution.ssr / df if df else np.nan)
     if cov_type == "nonrobust" or not df:
-        covariance = solution.inverse.scaled(solution.ssr / df if df else np.nan)
-        label = "classical standard errors"
-    elif cov_type == "cluster":
+        return Uncertainty(classical, df, "classical standard errors", not solution.perfect)
+    notes: tuple[str, ...] = ()
+    if cov_type == "cluster":
         covariance, counts = _clustered(rows, solution)
         covariance, df = covariance.scaled((rows.nobs - 1) / df), min(counts) - 1
         label = f"standard errors clustered in {' and '.join(f'{n:,}' for n in counts)} groups"
-        if len(counts) > 1 and (covariance.diagonal() < 0).any():
-            notes = ("Two-way clustering gave a negative variance, shown as NaN. Cluster one way.",)
     elif cov_type == "HAC":
         lags = newey_west_lags(rows.nobs, lags)
         covariance, label = _newey_west(rows, solution, lags), f"HAC standard errors (lags: {lags})"
@@ -61,6 +62,9 @@ def uncertainty(
                 f"{cov_type} standard errors are NaN because a row has a leverage of 1, as the "
                 "only row of a level does. Remove such rows, or use HC1.",
             )
+    covariance = replace(covariance, rounding=classical.scaled(VANISHING * classical.scale))
+    if cov_type == "cluster" and len(counts) > 1 and (covariance.diagonal() < 0).any():
+        notes = ("Two-way clustering gave a negative variance, shown as NaN. Cluster one way.",)
     return Uncertainty(covariance, df, label, not solution.perfect, notes)
 
 

@@ -53,6 +53,8 @@ def slopes(
     schema = rows.schema.for_prediction
     for variable in schema.variables.values():
         variable.require_row_wise(schema.names, "for slopes")
+    if not isinstance(at, Mapping):
+        raise DataError("at= must map inputs to values, as in at={'x': [1, 2]}.")
     for name in at:
         _require(name, schema.columns, "at")
     groups, labels = _grouping(rows, by)
@@ -107,7 +109,7 @@ def _targets(schema: Schema, wanted: str | Sequence[str] | None) -> list[str]:
             found[name] = {name, *variable.expression.columns}
             continue
         for column in variable.expression.columns:
-            if schema.kinds[column] in ("number", "time"):
+            if schema.forms[column].kind in ("number", "time"):
                 found.setdefault(column, {column})
     if wanted is None:
         return [name for name in found if len(levels.get(name, ())) <= LEVELS_BY_DEFAULT]
@@ -182,7 +184,7 @@ def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Flo
 
     def moved(shift: Floats) -> dict[str, Values]:
         values = x + shift
-        if schema.kinds[column] == "time":
+        if schema.forms[column].kind == "time":
             values = pd.Series(table.columns[column], table.index) + pd.to_timedelta(shift, "D")
         return change.values(Table({**table.columns, column: values}, table.index))
 
@@ -190,7 +192,7 @@ def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Flo
     if (np.abs(wide - narrow).max(axis=1) > 0.01 * np.abs(narrow).max(axis=1) + 1e-6).any():
         raise DataError(
             f"The prediction jumps as {column} changes, so it has no slope there. Write the step "
-            f"as a factor, such as I({column} > 0) or cut(), or leave it out with variables=."
+            f"as a factor, with C(), cut() or a comparison, or leave it out with variables=."
         )
     return (4 * narrow - wide) / 3
 

@@ -46,6 +46,7 @@ class Covariance:
     core: Floats  # (r, r)
     absorbed: LevelCovariance | None = None
     scale: float = 1.0
+    rounding: Covariance | None = None  # On the same lift. A variance below its own is zero.
 
     @classmethod
     def inverse_of(cls, factor: Factor) -> Covariance:
@@ -80,7 +81,7 @@ class Covariance:
 
     def of_contrasts(self, contrasts: Matrix) -> Floats:
         """(c, c) The covariance of contrasts @ coefficients, for contrasts (c, p)."""
-        part = self.absorbed
+        part, on_levels = self.absorbed, None
         if part is not None:
             contrasts = sparse().csr_array(contrasts)
         free = to_dense(contrasts @ self.lift)
@@ -92,7 +93,11 @@ class Covariance:
             if part.cross is not None and part.bread is not None:
                 mixed = to_dense(left @ part.cross) @ part.bread @ free.T
                 total += mixed + mixed.T
-        return self.scale * (total + total.T) / 2
+        total = self.scale * (total + total.T) / 2
+        if self.rounding is not None:
+            vanishing = np.abs(total.diagonal()) <= self.rounding._variances(free, on_levels)
+            total[vanishing] = total[:, vanishing] = 0
+        return total
 
     def wald(self, contrasts: Matrix, differences: Floats) -> float:
         """d' Cov(contrasts @ coefficients)⁻¹ d, or NaN if that covariance is singular."""
@@ -123,7 +128,10 @@ class Covariance:
             total += (left * (on_levels @ part.right)).sum(axis=1)
             if part.cross is not None and part.bread is not None:
                 total += 2 * row_forms(left @ part.cross, part.bread, free)
-        return self.scale * total
+        total *= self.scale
+        if self.rounding is not None:
+            total[np.abs(total) <= self.rounding._variances(free, on_levels)] = 0
+        return total
 
 
 def sandwich(

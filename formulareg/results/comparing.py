@@ -16,6 +16,7 @@ from formulareg.report import coefficients
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
+from formulareg.results.knn import KnnResult
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.linear import InferentialResult, LinearResult
 from formulareg.results.several import MultiResult
@@ -158,6 +159,8 @@ def _coefficient_cells(result: Result, stars: bool) -> dict[str, tuple[str, str]
 
 
 def _figure(result: Result, name: str) -> str:
+    if name == "rsquared" and isinstance(result, KnnResult):
+        return number(result._loo_risk.rsquared)
     return number(getattr(result, name), _DECIMALS.get(name, 0)) if hasattr(result, name) else ""
 
 
@@ -173,4 +176,6 @@ def _table_notes(named: list[tuple[str, Result]], stars: bool) -> list[str]:
     uncentred = [n for n, r in named if isinstance(r, LeastSquaresResult) and r._constant is None]
     if uncentred:
         notes.append(f"R² is uncentred in {', '.join(uncentred)}.")
+    if left_out := [name for name, result in named if isinstance(result, KnnResult)]:
+        notes.append(f"In {', '.join(left_out)}, the figures are from leave-one-out residuals.")
     return notes

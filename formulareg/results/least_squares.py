@@ -112,6 +112,7 @@ class LeastSquaresResult(InferentialResult):
         """Test the assumptions of the fit. Print it for sentences, or read its .table."""
         index = self._record.training.rows.index
         found = checks.findings(self._rows, self._solution, index, self.vif())
+        found = [checks.allowing_for(self.cov_type, each) for each in found]
         return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
 
     def _rows_under(self, design: Design) -> Rows:
@@ -149,6 +150,10 @@ class LeastSquaresResult(InferentialResult):
                       "t and p are undefined.",)  # fmt: skip
         elif self._solution.perfect:
             notes += ("The fit is perfect, to within rounding, so t and p are undefined.",)
+        elif self.cov_type != "nonrobust" and (self._listed_columns()["std_error"] == 0).any():
+            notes += ("A standard error of 0 is no sign of precision: that coefficient fits whole "
+                      "clusters or single rows exactly, so these errors cannot test it. Use more "
+                      "clusters, or classical errors.",)  # fmt: skip
         elif self.df_model and np.isnan(self.fvalue) and not notes:
             notes += ("There is no overall F: these errors cannot test so many terms at once.",)
         return notes

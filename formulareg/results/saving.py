@@ -10,6 +10,7 @@ from typing import Any
 
 from formulareg import storage
 from formulareg.design.columns import Design, Part, Piece
+from formulareg.design.forms import Form
 from formulareg.design.frame import Tally
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Variable
@@ -30,6 +31,7 @@ from formulareg.solvers.least_squares import LeastSquaresSolution
 # changing either needs a new version and a migration.
 RECORDS: dict[str, type] = {
     "schema": Schema,
+    "form": Form,
     "variable": Variable,
     "expression": Expression,
     "design": Design,

@@ -144,4 +144,18 @@ def _joined(name: str, values: dict[str, Any]) -> Any:
         if isinstance(first, pd.Series) or name in _IN_COLUMNS:
             return pd.concat(values, axis=1)
         return pd.concat(values, names=["output"])
-    return pd.Series(values) if np.isscalar(first) else values
+    return pd.Series(values) if np.isscalar(first) else ByOutput(values)
+
+
+class ByOutput(dict[str, Any]):
+    """An object for each output, such as its bootstrap. Their attributes join as a result's do."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = {output: getattr(each, name) for output, each in self.items()}
+        if not all(map(callable, found.values())):
+            return _joined(name, found)
+        return lambda *args, **kwargs: _joined(
+            name, {k: f(*args, **kwargs) for k, f in found.items()}
+        )

@@ -104,6 +104,7 @@ class ColumnType:
     has_words: bool = False  # Any of MISSING_UNLESS_TEXT.
     has_gaps: bool = False
     has_long_integers: bool = False  # Any that a float would round.
+    offsets: set[str] = field(default_factory=set)  # From UTC, such as "+09:00".
     stray: list[str] = field(default_factory=list)  # The first values that were not numbers.
 
     def see(self, cells: Any, blank: Any) -> Any:
@@ -138,6 +139,10 @@ class ColumnType:
                 self._note_stray(text.drop_null())
         if "integer" in readings:
             self.has_long_integers |= pc.max(pc.binary_length(text)).as_py() > 15
+        if any(getattr(values.type, "tz", None) for values in readings.values()):
+            ends = pc.extract_regex(text, r"(?P<offset>[-+]\d\d:?\d\d|)$")
+            found = pc.struct_field(ends, "offset").unique().drop_null().to_pylist()
+            self.offsets |= {each and f"{each[:3]}:{each[-2:]}" for each in found}
         self.has_values, self.possible = True, tuple(readings)
         return readings
 
@@ -170,7 +175,17 @@ class ColumnType:
 
     def values(self, cells: Any) -> Any:
         numbers = self._clean_numbers(cells)
-        return self._values(*self.notation.present(cells)) if numbers is None else numbers
+        return (
+            self.local(self._values(*self.notation.present(cells))) if numbers is None else numbers
+        )
+
+    def local(self, values: Any) -> Any:
+        """Times that all have one offset keep the clock on which they were written."""
+        import pyarrow as pa
+
+        if len(self.offsets) != 1 or not getattr(values.type, "tz", None):
+            return values
+        return values.cast(pa.timestamp(values.type.unit, min(self.offsets) or "UTC"))
 
     def _values(self, text: Any, without_words: Any) -> Any:
         import pyarrow as pa

@@ -73,18 +73,28 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     return series.to_numpy(dtype=object, na_value=np.nan).astype(np.float64)
 
 
-def _days(series: pd.Series) -> np.ndarray:
-    """Durations in days, and dates in days since 1970-01-01 UTC."""
+def as_times(values: Any) -> pd.Series:
+    """Dates or durations of any backend in pandas' own types. Mixed time zones become UTC."""
+    series = pd.Series(values, copy=False)
     if isinstance(series.dtype, pd.ArrowDtype):
-        series = series.array.__arrow_array__().to_pandas(date_as_object=False)
+        return series.array.__arrow_array__().to_pandas(date_as_object=False).set_axis(series.index)
     if series.dtype == object:
         series = series.infer_objects()
     if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    if series.dtype.kind != "m":
-        moments = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
-        return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    return series.to_numpy() / np.timedelta64(1, "D")
+        return series.dt.to_timestamp()
+    if series.dtype == object:
+        zoned = any(getattr(value, "tzinfo", None) for value in series)
+        return pd.to_datetime(series, utc=zoned)
+    return series
+
+
+def _days(series: pd.Series) -> np.ndarray:
+    """Durations in days, and dates in days since 1970-01-01 UTC."""
+    series = as_times(series)
+    if series.dtype.kind == "m":
+        return series.to_numpy() / np.timedelta64(1, "D")
+    moments = pd.to_datetime(series, utc=True).dt.tz_localize(None).to_numpy()
+    return (moments - np.datetime64(0, "s")) / np.timedelta64(1, "D")
 
 
 def has_gaps(numbers: np.ndarray) -> bool:

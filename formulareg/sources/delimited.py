@@ -34,6 +34,7 @@ def csv_file(
     skip: int = 0,
     na_values: str | Iterable[str] = (),
     date_format: str | None = None,
+    text: str | Iterable[str] = (),
 ) -> Source:
     """CSV files that need more than their path, as data for any function.
 
@@ -44,6 +45,7 @@ def csv_file(
     skip: lines above the header. A plain title is passed over without it.
     na_values: further text that means missing, such as "?" or "#DIV/0!".
     date_format: how dates are written, such as "%d/%m/%Y". ISO dates need none.
+    text: columns of codes that only look like numbers, so that 01 and 1 stay apart.
     """
     check_choice("decimal", decimal, (".", ","))
     check_whole("skip", skip, 0)
@@ -61,11 +63,14 @@ def csv_file(
     files = find_files([path] if isinstance(path, str | os.PathLike) else path)
     if not files or disk.are_parquet(files):
         raise DataError("csv_file needs the path of a CSV file. A Parquet path is data as it is.")
-    missing = (
-        tuple(map(str, na_values)) if pd.api.types.is_list_like(na_values) else (str(na_values),)
-    )
     sheets = [Sheet(file, delimiter, decimal, encoding, skip) for file in files]
-    return CsvSource(sheets, Notation(decimal, thousands, date_format, missing))
+    source = CsvSource(sheets, Notation(decimal, thousands, date_format, _texts(na_values)))
+    source.require(codes := _texts(text))
+    return source.as_text(codes)
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    return tuple(map(str, given)) if pd.api.types.is_list_like(given) else (str(given),)
 
 
 class CsvSource(FileSource):
@@ -125,7 +130,7 @@ class CsvSource(FileSource):
 
         column_type, kinds = self.types[name], {kind for kind, _ in parts}
         if kinds == {column_type.kind}:
-            return pa.chunked_array([values for _, values in parts])
+            return column_type.local(pa.chunked_array([values for _, values in parts]))
         if column_type.kind == "number" and kinds <= {"integer", "number"}:
             return pa.chunked_array([values.cast(pa.float64(), safe=False) for _, values in parts])
         return pa.chunked_array([column_type.values(cells[0]) for cells in self._cells([name])])

@@ -39,6 +39,8 @@ def _copies_on_write() -> bool:
 
 def detached(series: pd.Series) -> pd.Series:
     """The Series, out of reach of the caller's later edits."""
+    if isinstance(dtype := series.dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        return _arrow_column(series.array.__arrow_array__(), series.index)  # A dictionary.
     return series if _copies_on_write() else series.copy()
 
 

@@ -50,17 +50,25 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     size, perfect = np.sqrt(weights @ y**2), result._solution.perfect
     loss *= 1 if perfect else max(1, 1e-3 * size / np.sqrt(result.ssr))
 
-    def add(name: str, ours: float, theirs: float, floor: float, from_residuals: bool) -> None:
-        reason = ""
+    errors = result.bse.reindex(x.columns)
+    untestable = set(errors.index[errors == 0])
+    # How far rounding moves a coefficient of statsmodels', however small that coefficient is.
+    wobble = 10 * EPSILON * condition * size / lengths
+
+    def add(name: str, ours: float, theirs: float, floor: float, noise: float = 0.0) -> None:
+        figure, _, column = name.partition(" ")
+        from_residuals, reason = figure != "params" if column else figure in _FROM_RESIDUALS, ""
         if perfect and from_residuals:
             reason = "the fit is perfect, so statsmodels makes these of rounding noise"
         elif np.isnan(ours) and from_residuals:
             reason = "these are undefined here, as the fit's notes say, and we give NaN"
+        elif from_residuals and column in untestable:
+            reason = "this robust variance is zero, and statsmodels shows its rounding"
         elif name in ("fvalue", "f_pvalue") and np.isnan(theirs):
             reason = "statsmodels has no robust F test where the constant is not a column"
         elif "rsquared" in name and np.isnan(ours):
             reason = "R² is undefined here, and statsmodels divides by rounding noise"
-        elif abs(ours - theirs) <= loss * max(abs(ours), floor / _UNITLESS_FLOOR):
+        elif abs(ours - theirs) <= noise + loss * max(abs(ours), floor / _UNITLESS_FLOOR):
             reason = (
                 f"rounding limits statsmodels on this design (condition number {condition:.0e})"
             )
@@ -79,19 +87,13 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
         floors = (
             np.full(len(lengths), _UNITLESS_FLOOR) if "values" in figure else 1e-13 * size / lengths
         )
-        for name, our, their, floor in zip(
-            x.columns, ours.reindex(x.columns), theirs, floors, strict=True
-        ):
-            add(f"{figure} {name}", our, their, floor, figure != "params")
+        noises = wobble / errors.where(errors > 0, np.inf) if "values" in figure else wobble
+        rows = ours.reindex(x.columns), theirs, floors, noises * (figure != "bse")
+        for name, *numbers in zip(x.columns, *rows, strict=True):
+            add(f"{figure} {name}", *numbers)
     for figure, theirs in _figures(peer, weights).items():
         in_units = figure in _FROM_RESIDUALS[:6]
-        add(
-            figure,
-            getattr(result, figure),
-            theirs,
-            0.0 if in_units else _UNITLESS_FLOOR,
-            figure in _FROM_RESIDUALS,
-        )
+        add(figure, getattr(result, figure), theirs, 0.0 if in_units else _UNITLESS_FLOOR)
 
 
 def _covariance(result: LeastSquaresResult, design: PeerDesign) -> dict[str, Any]:

@@ -122,7 +122,7 @@ class Input:
 
     @property
     def _kind(self) -> str:
-        return self.shown.rows.schema.kinds[self.name]
+        return self.shown.rows.schema.forms[self.name].kind
 
     @property
     def _factors(self) -> list[Any]:

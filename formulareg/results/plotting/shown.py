@@ -63,7 +63,9 @@ def _sampled(result: Result, stream: StreamRows) -> Shown:
     """One pass: each chunk's extreme rows, and a random share of the others."""
     record, random = result._record, np.random.default_rng(0)
     share = min(1.0, MOST_STREAMED_CELLS / (stream.size * len(stream.columns)))
-    numeric = [name for name, kind in stream.schema.kinds.items() if kind in ("number", "time")]
+    numeric = [
+        name for name, form in stream.schema.forms.items() if form.kind in ("number", "time")
+    ]
     parts, stands_for = [], []
     for chunk in (each for each in stream.chunks() if each.size):
         used = np.arange(chunk.size) if chunk.kept is None else chunk.kept
