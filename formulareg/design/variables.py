@@ -217,12 +217,11 @@ def probed(variable: Variable, table: Table, names: Mapping[str, Any], values: V
     # Clipping at a quantile or filling with a mean shows only at the extremes and the gaps.
     singles = {count - 1, count // 2}
     for column in columns[:3]:
-        gaps = np.asarray(pd.isna(column))
-        singles.add(int(gaps.argmax()))
         if kind_of(column) == "number":
             numbers = as_numbers(column, "")
+            gaps = np.isnan(numbers)
             low, high = np.where(gaps, np.inf, numbers), np.where(gaps, -np.inf, numbers)
-            singles |= {int(low.argmin()), int(high.argmax())}
+            singles |= {int(low.argmin()), int(high.argmax()), int(gaps.argmax())}
     used = table.select(variable.expression.columns)
     trials = [spread[::-1], *(np.array([row]) for row in sorted(singles))]
     witnesses = [(used.take(rows), _comparable(values, rows)) for rows in trials]

@@ -81,7 +81,7 @@ class Evaluation:
             raise
         except Exception as error:
             reason = str(error).rstrip(".") or type(error).__name__
-            message = f"Cannot compute {self.expression.name}: {reason}."
+            message = f"Cannot compute {self.expression.name}: {reason}" + "." * (reason[-1] != "?")
             raise self.expression.origin.error(message) from error
 
     def value(self, node: ast.expr) -> Any:

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from formulareg.errors import DataError
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
@@ -25,6 +27,11 @@ def sparse() -> Any:
     import scipy.sparse
 
     return scipy.sparse
+
+
+def refuse_overflow(squares: Floats) -> None:
+    if not np.isfinite(squares).all():
+        raise DataError("Squares of the data overflow. Rescale values above 1e150.")
 
 
 def to_dense(matrix: Matrix) -> Floats:

@@ -8,7 +8,6 @@ column is aliased only once its residual is known to be no more than rounding.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -24,6 +23,7 @@ from formulareg.numerics.arrays import (
     Ints,
     Matrix,
     column_products,
+    refuse_overflow,
     scale_rows,
     sparse,
 )
@@ -96,8 +96,7 @@ def factorise(rows: Rows, absorb: bool = True) -> Factor:
 
 def _check_range(rows: Rows, gram: Gram) -> None:
     squares = gram.matrix.diagonal()
-    if not math.isfinite(squares.sum()):
-        raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+    refuse_overflow(squares)
     if squares.min(initial=1.0) < SMALLEST_VALUE**2:
         largest = np.abs(rows.head().table).max(axis=1)
         if ((largest > 0) & (largest < SMALLEST_VALUE)).any():

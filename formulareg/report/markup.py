@@ -89,9 +89,6 @@ def _latex_cell(text: str) -> str:
 def latex(content: Content) -> str:
     count = max(len(content.header), 1)
 
-    def across(text: str) -> str:
-        return rf"\multicolumn{{{count}}}{{p{{0.8\linewidth}}}}{{\raggedright {text}}} \\"
-
     def line(row: Row) -> str:
         name = _latex_text(row[0])
         if content.is_remark(row):
@@ -101,14 +98,20 @@ def latex(content: Content) -> str:
 
     heading = [rf"\textbf{{{_latex_text(content.title)}}}"] if content.title else []
     heading += [_latex_text("; ".join(content.about))] if content.about else []
-    lines = [rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}", *map(across, heading), r"\toprule"]
+    # Prose stands outside the tabular, whose last column it would stretch.
+    lines = [r"\noindent\begin{minipage}{\linewidth}", *(text + r"\par" for text in heading)]
     if content.header:
+        columns = "l" + "r" * (count - 1)
+        lines += [r"\smallskip", rf"\begin{{tabular}}{{{columns}}}", r"\toprule"]
         lines.append(line(content.header))
         for rows in content.sections:
             lines += [r"\midrule", *map(line, rows)]
-        lines.append(r"\bottomrule")
-    lines += [across(r"\footnotesize " + _latex_text(text)) for text in _prose(content)]
-    return "\n".join([*lines, r"\end{tabular}"])
+        lines += [r"\bottomrule", r"\end{tabular}\par"]
+    lines += [
+        r"\smallskip\footnotesize",
+        *(_latex_text(text) + r"\par" for text in _prose(content)),
+    ]
+    return "\n".join([*lines, r"\end{minipage}"])
 
 
 def _html_text(text: str) -> str:

@@ -207,7 +207,12 @@ class NarwhalsSource(MemorySource):
 
     def whole(self, names: Sequence[str]) -> Table:
         chosen = self.frame.select(*(names or self.names[:1]))
-        return from_arrow((chosen.collect() if hasattr(chosen, "collect") else chosen).to_arrow())
+        chosen = chosen.collect() if hasattr(chosen, "collect") else chosen
+        table = from_arrow(chosen.to_arrow())
+        for name, dtype in chosen.schema.items():
+            if hasattr(dtype, "categories"):  # An older Polars gives Arrow an Enum as unordered.
+                table.columns[name] = table.columns[name].cat.set_categories(dtype.categories, True)
+        return table
 
 
 def from_arrow(table: Any, start: int = 0) -> Table:
@@ -224,8 +229,11 @@ def _arrow_column(column: Any, index: pd.Index) -> Any:
     whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
     if pa.types.is_floating(kind) or (whole and not column.null_count):
         return column.to_numpy(zero_copy_only=False)
+    if pa.types.is_timestamp(kind):
+        return column.to_pandas().set_axis(index)
     if pa.types.is_dictionary(kind):
-        series = column.to_pandas().set_axis(index)
+        signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)  # For older Arrows.
+        series = column.cast(signed).to_pandas().set_axis(index)
         if kind.ordered:
             return series
         # Such a dictionary is in order of appearance, which must not choose the reference level.

@@ -11,9 +11,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from formulareg.errors import DataError
 from formulareg.numerics.aliasing import Span
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Floats, Ints, refuse_overflow
 from formulareg.numerics.blocks import Block, Layout, concatenate
 from formulareg.numerics.factor import ROUNDING, Factor, factorise
 from formulareg.numerics.gram import ABSORB_FROM
@@ -144,8 +143,7 @@ def _moments(rows: Rows) -> tuple[float, Floats, Floats, Floats]:
     origin[:1] = 0
     with np.errstate(over="ignore", invalid="ignore"):
         sums = rows.total(partial(_sums, origin))
-    if not np.isfinite(sums).all():
-        raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+    refuse_overflow(sums)
     mean, second, groups = np.split(sums[1:] / sums[0], [len(origin), 2 * len(origin)])
     mean *= rows.layout.intercept
     mean[:1] = 0

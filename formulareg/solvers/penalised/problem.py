@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from formulareg.errors import DataError
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Floats, Ints, refuse_overflow
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.factor import ROUNDING
 from formulareg.numerics.gram import Basis, Gram
@@ -55,8 +54,7 @@ class Standardiser:
 
     def pose(self, gram: Gram) -> Problem:
         second = gram.matrix.diagonal() / gram.weight
-        if not np.isfinite(second).all():
-            raise DataError("Squares of the data overflow. Rescale values above 1e150.")
+        refuse_overflow(second)
         means = gram.matrix[0] / gram.weight
         variance, levels = second - means**2, means + self.shift
         varies = variance > CANCELLED * second + (ROUNDING * levels) ** 2
