@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import Lasso, LassoCV, LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import formulareg as fr
@@ -88,6 +88,14 @@ def half_a_million_levels():
     return headline.fixest(frame, formula(3) + " + C(id)", formula(3) + " | id")
 
 
+def wide(rows, columns, method, options, estimator):
+    frame = numeric(rows, columns)
+    return {
+        "ours": lambda: fr.fit(formula(columns), frame, method, **options).params,
+        "scikit-learn": lambda: estimator.fit(frame[names(columns)], frame.y),
+    }
+
+
 def best_subset():
     frame = numeric(100_000, 30)
     frame["y"] = frame.x0 + frame.x1 / 50 + frame.w
@@ -112,6 +120,14 @@ def jobs():
         Job("KNN, 200k × 8 in clusters", lambda: knn_on(in_clusters, 8)),
         Job("KNN, 200k × 4 whole numbers", lambda: knn_on(np.round, 4)),
         Job("KNN, 200k × 3 and a factor", knn_with_a_factor),
+        Job("KNN, 2,000 × 20", lambda: headline.knn(numeric(2000, 20), numeric(500, 20, 1), 20)),
+        Job("Ridge, 20k × 1,000", lambda: wide(20_000, 1000, "ridge", {"penalty": 0.1}, Ridge())),
+        Job(
+            "Lasso, 20k × 1,000", lambda: wide(20_000, 1000, "lasso", {"penalty": 0.1}, Lasso(0.1))
+        ),
+        Job("Lasso, tuned, 5,000 × 500", lambda: wide(5000, 500, "lasso", {}, LassoCV(cv=10))),
+        Job("Lasso, tuned, 100 × 1,000", lambda: wide(100, 1000, "lasso", {}, LassoCV(cv=10))),
+        Job("Ridge, 100 × 3,000", lambda: wide(100, 3000, "ridge", {"penalty": 0.1}, Ridge())),
         Job("1,000 fits of 100 rows, by group", by_group),
         Job("Best subset of 30 terms, 100k rows", best_subset),
     ]

@@ -266,3 +266,9 @@ def test_a_column_that_names_the_rows_is_the_culprit(d):
     with pytest.warns(fr.FormularegWarning) as caught:
         fr.fit("y ~ .", d[["y", "x"]].assign(car=list("abcdefgh")))
     assert "'y ~ . - car'" in str(caught[0].message)
+
+
+def test_levels_spelled_alike_are_pointed_out(d):
+    assert not fr.fit("y ~ g", d.assign(g=["Aa", "aA"] * 4)).notes
+    notes = fr.fit("y ~ g", d.assign(g=["North", "NORTH. ", "South", "South"] * 2)).notes
+    assert "separate levels 'NORTH. ', 'North'" in notes[0]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
+from unicodedata import normalize
 
 from formulareg.design.encode import DesignRows
 from formulareg.errors import listing
 from formulareg.formula.parse import Formula
 from formulareg.numerics.aliasing import Span
+
+COMPARED_LEVELS = 1000
 
 
 def cautions(rows: DesignRows, span: Span | None) -> list[str]:
@@ -43,6 +47,19 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
             f"Time in {', '.join(in_days)} is counted in days (dates from 1970-01-01), so a slope "
             "is per day."
         )
+    for name, levels in schema.design.levels.items():
+        if twins := _spelled_alike(levels):
+            yield f"{name} has separate levels {listing(twins)}. If they are one, spell it one way."
     for outer, text in formula.nestings:
         if not any(name in schema.design.levels for name in outer):
             yield f"{text} nests its terms and does not divide. For a ratio, write I({text})."
+
+
+def _spelled_alike(levels: tuple[Any, ...]) -> list[str]:
+    """Two words that differ only in case, width, or spaces and stops at their ends."""
+    first: dict[str, str] = {}
+    for level in levels[:COMPARED_LEVELS]:
+        word = normalize("NFKC", level).strip(" .").casefold() if isinstance(level, str) else ""
+        if len(word) > 2 and first.setdefault(word, level) != level:
+            return [first[word], level]
+    return []

@@ -47,7 +47,7 @@ class Categories:
             return cls(codes, [False, True], levels=(False, True))
         if values.dtype.kind in "MmUS":
             values = pd.Series(values, copy=False)
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(values, size_hint=1024)  # By default, room for every row.
         found = pd.Index(distinct, tupleize_cols=False)
         if found.dtype.kind == "f" and (gaps := np.isnan(found.to_numpy(float))).any():
             codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.

@@ -259,7 +259,7 @@ class Evaluation:
             values = learned.apply(np.where(gaps[:, None], 0.0, x))
             values[gaps] = np.nan
         if isinstance(learned, Bins):
-            codes = np.nan_to_num(values[:, 0], nan=-1).astype(np.intp)
+            codes = np.nan_to_num(values[:, 0], copy=False, nan=-1).astype(np.intp)
             return Categories(codes, list(learned.labels), in_order=True)
         return values[:, 0] if width == 1 else values
 

@@ -15,6 +15,7 @@ Measure = Callable[[Floats, Floats | None], Any]
 Counts = tuple[Floats, Floats]  # Distinct values, ascending, and how often each occurs.
 
 MOST_DISTINCT_STREAMED = 10_000_000
+AT_ONCE = 16_384  # Rows whose basis is held while it is summed.
 EDGES = 4096  # Bins that narrow the search for a quantile of streamed values.
 
 
@@ -33,7 +34,11 @@ class Sample:
         """The sum over the rows of values(x), which has a row for each."""
 
         def measure(x: Floats, freq: Floats | None) -> Floats:
-            return values(x).sum(axis=0) if freq is None else freq @ values(x)
+            runs = (slice(at, at + AT_ONCE) for at in range(0, len(x), AT_ONCE))
+            return sum(  # type: ignore[return-value]
+                values(x[run]).sum(axis=0) if freq is None else freq[run] @ values(x[run])
+                for run in runs
+            )
 
         return self.scan(measure, add)
 
@@ -64,7 +69,11 @@ class Sample:
             return self.scan(within, merge)
 
         if self.in_memory:
-            values, counts = scan(_count, _merge_counts)
+            values, freq = scan(lambda *copied: copied, _merge_counts)
+            if freq is None:
+                values.sort()
+                return np.quantile(values, shares, overwrite_input=True)
+            values, counts = _count(values, freq)
             ends = np.cumsum(counts)
             places = shares * (ends[-1] - 1)
         else:

@@ -57,7 +57,9 @@ class Affine(Learned):
     scale: Floats
 
     def apply(self, x: Floats) -> Floats:
-        return (x - self.shift) / self.scale
+        values = x - self.shift
+        values /= self.scale
+        return values
 
 
 def center(sample: Sample) -> Affine:
@@ -151,11 +153,12 @@ class Bins(Learned):
     include_lowest: bool
 
     def apply(self, x: Floats) -> Floats:
-        bins = self.breaks.searchsorted(x, "left" if self.right else "right") - 1.0
+        bins: Floats = self.breaks.searchsorted(x, "left" if self.right else "right") - 1.0
         if self.include_lowest:
             end = 0 if self.right else -1
             bins[x == self.breaks[end]] = range(len(self.labels))[end]
-        return np.where((bins >= 0) & (bins < len(self.labels)), bins, np.nan)
+        bins[(bins < 0) | (bins >= len(self.labels))] = np.nan
+        return bins
 
 
 def cut(
