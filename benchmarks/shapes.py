@@ -106,6 +106,7 @@ def jobs():
     splines = "y ~ bs(x0, df=8) + cr(x1, df=5, constraints='center')"
     return [
         Job("OLS, 20k × 1,000", lambda: headline.tall(numeric(20_000, 1000), columns=1000)),
+        Job("OLS, 10k × 150", lambda: headline.tall(numeric(10_000, 150), columns=150)),
         Job("OLS, 1M × 20, 1% of cells missing", missing_values),
         Job("OLS, 1M × 20, one row-major array", row_major),
         Job("OLS, 500k, two splines", lambda: headline.least_squares(numeric(500_000, 2), splines)),

@@ -8,6 +8,7 @@ import numpy as np
 
 from formulareg.numerics.arrays import Bools, Floats, Ints, Matrix, sparse
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.cholesky import invert_upper
 
 # A row is off the span if it breaks a dependence by more than this share of its own terms.
 OFF_SPAN = 1e-10
@@ -63,8 +64,6 @@ def move_aliasing_to_later_columns(null: Matrix, norms: Floats) -> tuple[Ints, M
     Absorbing a factor eliminates it first, wherever it stands in the formula. Reducing the null
     vectors (p, d) to echelon form from the bottom restores the rule that the later column goes.
     """
-    from scipy.linalg import solve_triangular
-
     scale = np.where(norms > 0, norms, 1.0)
     null = null.tocsc()
     by_last: dict[int, tuple[Ints, Floats]] = {}
@@ -80,7 +79,7 @@ def move_aliasing_to_later_columns(null: Matrix, norms: Floats) -> tuple[Ints, M
     starts = np.cumsum([0, *(len(rows) for rows, _ in vectors)])
     rows, values = map(np.concatenate, zip(*vectors, strict=True))
     echelon = sparse().csc_array((values, rows, starts), shape=null.shape).tocsr()
-    inverse = solve_triangular(echelon[aliased].toarray(), np.eye(len(aliased)))
+    inverse = invert_upper(echelon[aliased].toarray())
     identity = sparse().eye_array(len(norms), format="csr")
     staying = np.ones(len(norms))
     staying[aliased] = 0

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
 
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats
 
 # Cross-products cannot tell a column that keeps less of its squared norm from a dependent one.

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from formulareg.design.coding import code_terms
 from formulareg.design.columns import Design
 from formulareg.design.encode import FrameRows
 from formulareg.formula.parse import Term
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.cholesky import invert_upper

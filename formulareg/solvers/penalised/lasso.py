@@ -7,9 +7,9 @@ and Ng, 2007), and it ends when the KKT conditions hold.
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
 
 from formulareg.errors import ConvergenceError
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
 
 # Dependent columns, such as all the dummies of a factor, can give the lasso many optima. A ridge

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import lapack
 
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.cholesky import ordered_cholesky
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, column_products, compact, scale_rows
 from formulareg.numerics.gram import cross_products
 from formulareg.solvers.quantile.programme import NoVertex, Programme

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.linalg import lapack
 
 from formulareg.errors import ConvergenceError
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.solvers.quantile.columns import typical_size

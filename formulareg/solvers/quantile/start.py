@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
+from formulareg.numerics import lapack
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.quantile.columns import typical_size
 from formulareg.solvers.quantile.interior import interior_point, normal_solver

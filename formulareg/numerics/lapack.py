@@ -1,0 +1,50 @@
+"""The LAPACK routines that we take from scipy, on one thread unless the matrix is large.
+
+The wheels of numpy and scipy each bring their own BLAS, whose idle threads spin for a tenth of a
+second. A threaded call into one just after a call into the other can stall for that long.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from scipy.linalg import lapack
+
+THREADED_FROM = 1500**2  # The cells from which threads save more than a stall costs.
+_ONE_AT_A_TIME = threading.Lock()  # The limit is the whole process's, and must be put back.
+
+
+@cache
+def _pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _unthreaded(routine: Callable[..., Any], least: int = 900) -> Callable[..., Any]:
+    """With fewer than `least` cells in any argument, BLAS starts no threads."""
+
+    def call(*arguments: Any, **settings: Any) -> Any:
+        cells = max([getattr(each, "size", 0) for each in arguments])
+        if not least <= cells < THREADED_FROM:
+            return routine(*arguments, **settings)
+        with _ONE_AT_A_TIME, _pools().limit(limits=1):
+            return routine(*arguments, **settings)
+
+    return call
+
+
+dgeqrf = _unthreaded(lapack.dgeqrf)
+dgetrf = _unthreaded(lapack.dgetrf)
+dgetrs = _unthreaded(lapack.dgetrs)
+dgtsv = lapack.dgtsv
+dormqr = _unthreaded(lapack.dormqr, least=400)
+dposv = _unthreaded(lapack.dposv)
+dpotrf = _unthreaded(lapack.dpotrf, least=10_000)
+dsytrd = _unthreaded(lapack.dsytrd)
+dtpqrt = _unthreaded(lapack.dtpqrt)
+dtrtri = _unthreaded(lapack.dtrtri, least=10_000)
+dtrtrs = _unthreaded(lapack.dtrtrs, least=2)
