@@ -153,7 +153,7 @@ class Bins(Learned):
     include_lowest: bool
 
     def apply(self, x: Floats) -> Floats:
-        bins: Floats = self.breaks.searchsorted(x, "left" if self.right else "right") - 1.0
+        bins: Any = self.breaks.searchsorted(x, "left" if self.right else "right") - 1.0
         if self.include_lowest:
             end = 0 if self.right else -1
             bins[x == self.breaks[end]] = range(len(self.labels))[end]
