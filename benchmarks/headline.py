@@ -40,9 +40,8 @@ def unseen_formula():
     }
 
 
-def one_row():
-    frame = numeric(200, 3)
-    ours, theirs, row = fr.fit(formula(3), frame), smf.ols(formula(3), frame).fit(), frame.iloc[:1]
+def one_row(frame, text):
+    ours, theirs, row = fr.fit(text, frame), smf.ols(text, frame).fit(), frame.iloc[:1]
     return {"ours": lambda: ours.predict(row), "statsmodels": lambda: theirs.predict(row)}
 
 
@@ -161,6 +160,7 @@ def _clustered():
 
 
 def jobs():
+    mixed = with_factor(numeric(200, 2), "g", 3), "y ~ x0 * x1 + C(g)"
     return [
         Job(
             "OLS, 200 × 3, `params` and `bse`",
@@ -168,7 +168,9 @@ def jobs():
             10,
         ),
         Job("The same, a formula not seen before", unseen_formula, 3),
-        Job("Predict one row", one_row, 15),
+        Job("OLS, 200 rows, an interaction and a text factor", partial(least_squares, *mixed), 10),
+        Job("Predict one row", lambda: one_row(numeric(200, 3), formula(3)), 15),
+        Job("Predict one row, an interaction and a text factor", partial(one_row, *mixed), 15),
         Job("OLS, 1M × 20 (168 MB), with errors", lambda: tall(numeric(MILLION, 20)), 5),
         Job("WLS, 1M × 20 (176 MB), with errors", lambda: tall(numeric(MILLION, 20), "w"), 5),
         Job("OLS, 1M × 20, two columns 1e-6 apart", partial(collinear, 1e-6), 1),

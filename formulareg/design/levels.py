@@ -15,6 +15,7 @@ from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Ints
 
 MAX_LEVELS = 5_000_000
+FIRST_ROWS = 4096  # These usually show every level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,9 @@ class Seen:
     def of(cls, categories: Categories, rows: Ints | None) -> Seen:
         codes = categories.codes if rows is None else categories.codes[rows]
         present = np.zeros(len(categories.distinct) + 1, dtype=bool)
-        present[codes] = True
+        present[codes[:FIRST_ROWS]] = True
+        if not present[:-1].all():
+            present[codes] = True
         distinct = categories.distinct
         values = (
             distinct if present[:-1].all() else [distinct[i] for i in present[:-1].nonzero()[0]]

@@ -45,16 +45,26 @@ class Categories:
                 else truths.to_numpy(np.int8, na_value=-1)
             )
             return cls(codes, [False, True], levels=(False, True))
-        if values.dtype.kind in "MmUS":
-            values = pd.Series(values, copy=False)
-        codes, distinct = pd.factorize(values, size_hint=1024)  # By default, room for every row.
-        found = pd.Index(distinct, tupleize_cols=False)
-        if found.dtype.kind == "f" and (gaps := np.isnan(found.to_numpy(float))).any():
-            codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.
-        return cls(codes, _plain(found) if found.dtype == object else found.tolist())
+        return cls(*_factorised(values))
 
     def to_series(self, index: pd.Index) -> pd.Series:
         return pd.Series(pd.Categorical.from_codes(self.codes, self.distinct), index=index)
+
+
+def _factorised(values: Any) -> tuple[np.ndarray, list[Any]]:
+    """Each row's code, and the distinct values as Python's own objects."""
+    if values.dtype.kind in "MmUS":
+        values = pd.Series(values, copy=False).array
+    elif isinstance(values, pd.Series):
+        values = values.values  # Of a Series, pandas would also build an Index.
+    if isinstance(values, pd.arrays.ArrowStringArray) and len(values):
+        coded = values.__arrow_array__().dictionary_encode().combine_chunks()
+        indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+        return indices.to_numpy(), coded.dictionary.to_numpy(zero_copy_only=False).tolist()
+    codes, distinct = pd.factorize(values, size_hint=1024)  # By default, room for every row.
+    if distinct.dtype.kind == "f" and (gaps := np.isnan(np.asarray(distinct, float))).any():
+        codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.
+    return codes, _plain(distinct) if distinct.dtype == object else distinct.tolist()
 
 
 def _plain(values: Iterable[Any]) -> list[Any]:

@@ -123,7 +123,9 @@ class Evaluation:
             return as_numbers(values, node.column)
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
             return np.asarray(values)
-        series = pd.Series(getattr(values, "array", values), self.table.index, name=node.column)
+        series = values
+        if getattr(values, "name", None) != node.column or not values.index.is_(self.table.index):
+            series = pd.Series(getattr(values, "array", values), self.table.index, name=node.column)
         return series.astype("boolean") if kind == "bool" else series
 
     def _name(self, name: str, called: bool = False) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -88,8 +87,8 @@ class WithColumns(MemorySource):
 
 
 class PandasSource(MemorySource):
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame, self.labels = frame, frame.columns.tolist()
+    def __init__(self, frame: pd.DataFrame, labels: list[Any] | None = None) -> None:
+        self.frame, self.labels = frame, labels or frame.columns.tolist()
         self.names = tuple(map(str, self.labels))
 
     def whole(self, names: Sequence[str]) -> Table:
@@ -102,9 +101,7 @@ class PandasSource(MemorySource):
     def snapshot(self) -> Source:
         if not _copies_on_write():
             return self
-        source = copy.copy(self)
-        source.frame = self.frame.copy(deep=False)
-        return source
+        return PandasSource(self.frame.copy(deep=False), self.labels)
 
 
 class DictSource(MemorySource):

@@ -1,14 +1,16 @@
 """Ridge, lasso and elastic net against scikit-learn, the KKT conditions and plain refitting."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.linear_model import ElasticNet, Ridge
 
+import formulareg as fr
 from formulareg.errors import DataError
 from formulareg.numerics.gram import Basis
 from formulareg.solvers.penalised import ElasticNetOptions, LassoOptions, RidgeOptions, solve
-from formulareg.solvers.penalised.folds import fold_grams
+from formulareg.solvers.penalised.folds import fold_sums
 from tests.arrays import Streamed, make_rows
 
 METHODS = [RidgeOptions, LassoOptions, ElasticNetOptions]
@@ -154,7 +156,7 @@ def test_folds_are_even(n):
     few_distinct = make_rows(x[:, 0] > 0, y > 7)
     binary = make_rows(generator.integers(2, size=(n, 30)), y > 7)
     for rows in (make_rows(x, y), few_distinct, binary, make_rows([0, 1], [1, 3], freq=[n, n])):
-        weights = [gram.weight for gram in fold_grams(rows, Basis.for_rows(rows))]
+        weights = [gram.weight for gram in fold_sums(rows, Basis.for_rows(rows))]
         assert_allclose(weights, np.full(10, rows.nobs / 10), rtol=0.07 if n > 1000 else 1e-9)
 
 
@@ -197,3 +199,19 @@ def test_refusals():
     for penalty in (0.1, "cv"):
         with pytest.raises(DataError, match="overflow"):
             solve(make_rows([1e200, -1e200, 0], [1, 2, 3]), RidgeOptions(penalty))
+
+
+@pytest.mark.parametrize("penalty", [0.05, "cv"])
+@pytest.mark.parametrize("method", ["ridge", "lasso", "elastic_net"])
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ 0 + . + g:x0"])
+def test_a_few_rows_give_what_their_cross_products_give(formula, method, penalty, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(3, 2, (24, 90))).add_prefix("x")
+    frame = frame.assign(y=frame.x0 + rng.normal(size=24), g=list("abcdefghijkl") * 2, flat=7.0)
+    settings = {"penalty": penalty, "weights": rng.uniform(1, 3, 24)}
+    found = fr.fit(formula, frame, method, **settings)
+    monkeypatch.setattr("formulareg.solvers.penalised.sums.COLUMNS_A_ROW", 10**9)
+    expected = fr.fit(formula, frame, method, **settings)
+    assert found.penalty == pytest.approx(expected.penalty, rel=1e-9)
+    np.testing.assert_allclose(found.params, expected.params, atol=1e-8)
+    assert found._solution.effective_params == pytest.approx(expected._solution.effective_params)

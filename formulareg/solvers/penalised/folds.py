@@ -10,13 +10,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, concatenate
-from formulareg.numerics.gram import Basis, Gram, cross_products
+from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
+from formulareg.solvers.penalised.sums import Summer, summer
 
 FOLDS = 10
 MOST_DEALT = 10_000  # From this many distinct keys, chance leaves the folds even enough.
@@ -26,15 +28,15 @@ KEY_STEPS, SUMMARY_STEPS = 2.0**28 / np.e, 2.0**16 / np.e
 Tally = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
 
 
-def fold_grams(rows: Rows, basis: Basis) -> list[Gram]:
-    """The Gram of each fold that has rows, for rows with one output.
+def fold_sums(rows: Rows, basis: Basis) -> list[Any]:
+    """The sums of each fold that has rows, for rows with one output.
 
     Three passes, of which the second ends early where there are many distinct rows.
     """
     keys = _Keys.for_rows(rows, basis)
     tally = rows.reduce(partial(_tally, keys), _merge_tallies)
-    grams = rows.reduce(partial(_fold_grams, basis, keys, tally), _merge_grams)
-    return [grams[fold] for fold in sorted(grams)]
+    sums = rows.reduce(partial(_fold_sums, summer(rows, basis), keys, tally), _merge_sums)
+    return [sums[fold] for fold in sorted(sums)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,15 +115,15 @@ def _deal(counts: Floats) -> Floats:
     return np.diff(np.ceil((ends - np.arange(FOLDS)[:, None]) / FOLDS), axis=1) / counts
 
 
-def _fold_grams(
-    basis: Basis, keys: _Keys, tally: Tally, blocks: Iterator[Block]
-) -> dict[int, Gram]:
-    grams: dict[int, Gram] = {}
+def _fold_sums(
+    sum_up: Summer, keys: _Keys, tally: Tally, blocks: Iterator[Block]
+) -> dict[int, Any]:
+    sums: dict[int, Any] = {}
     waiting: list[list[Block]] = [[] for _ in range(FOLDS)]
     shares = None if tally is None else _deal(tally[1])
 
     def flush(fold: int) -> None:
-        _merge_grams(grams, {fold: cross_products(basis, [concatenate(waiting[fold])])})
+        _merge_sums(sums, {fold: sum_up([concatenate(waiting[fold])])})
         waiting[fold].clear()
 
     for block in blocks:
@@ -134,12 +136,12 @@ def _fold_grams(
             if len(part):
                 waiting[fold].append(part)
             # Products of a tenth of a block would cost more to add up than to compute.
-            if sum(map(len, waiting[fold])) >= basis.layout.block_rows // 2:
+            if sum(map(len, waiting[fold])) >= block.layout.block_rows // 2:
                 flush(fold)
     for fold in range(FOLDS):
         if waiting[fold]:
             flush(fold)
-    return grams
+    return sums
 
 
 def _split(block: Block, folds: np.ndarray) -> Iterator[Block]:
@@ -154,7 +156,7 @@ def _spread(block: Block, shares: Floats) -> Iterator[Block]:
         yield part
 
 
-def _merge_grams(earlier: dict[int, Gram], later: dict[int, Gram]) -> dict[int, Gram]:
-    for fold, gram in later.items():
-        earlier[fold] = earlier[fold] + gram if fold in earlier else gram
+def _merge_sums(earlier: dict[int, Any], later: dict[int, Any]) -> dict[int, Any]:
+    for fold, more in later.items():
+        earlier[fold] = earlier[fold] + more if fold in earlier else more
     return earlier

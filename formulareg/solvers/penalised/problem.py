@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints, refuse_overflow
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.factor import ROUNDING
-from formulareg.numerics.gram import Basis, Gram
+from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
+from formulareg.solvers.penalised.sums import FewRows, Sums
 
 CANCELLED = 1e-13  # A variance this far below the sum it was taken from is rounding.
 
@@ -34,15 +35,30 @@ def _add_ones(layout: Layout, block: Block) -> Block:
 class Problem:
     """Σwr²/(2Σw) = b'(matrix)b/2 - b'(target) + constant, on the q scaled columns that vary."""
 
-    matrix: Floats  # (q, q)
-    target: Floats  # (q,)
+    moments: Floats  # (q + 1, q + 1) Of those columns and the output, or (m, q + 1) their root.
+    rooted: bool
     used: Ints  # (q,) Their positions in the Gram.
     scale: Floats  # (q,)
     means: Floats  # (q + 1,) Of those columns and the output, in the Gram's shifted units.
 
+    @cached_property
+    def matrix(self) -> Floats:
+        if self.rooted:
+            return self.moments[:, :-1].T @ self.moments[:, :-1]
+        return np.ascontiguousarray(self.moments[:-1, :-1])
+
+    @property
+    def target(self) -> Floats:
+        return self.moments[:, -1] @ self.moments[:, :-1] if self.rooted else self.moments[-1, :-1]
+
+    @property
+    def variances(self) -> Floats:
+        squares = np.square(self.moments).sum(axis=0) if self.rooted else self.moments.diagonal()
+        return squares[:-1]
+
 
 class Standardiser:
-    """Poses one output's problem from any Gram of `with_ones(rows)`, using that Gram alone."""
+    """Poses one output's problem from any sums of `with_ones(rows)`, using those alone."""
 
     def __init__(self, basis: Basis, output: int, intercept: bool, standardize: bool) -> None:
         layout = basis.layout
@@ -52,10 +68,9 @@ class Standardiser:
         self.shift[layout.dense] = basis.shift[: len(layout.dense)]
         self.shift[layout.width :] = basis.shift[len(layout.dense) :]
 
-    def pose(self, gram: Gram) -> Problem:
-        second = gram.matrix.diagonal() / gram.weight
+    def pose(self, sums: Sums) -> Problem:
+        means, second = sums.first_row / sums.weight, sums.diagonal / sums.weight
         refuse_overflow(second)
-        means = gram.matrix[0] / gram.weight
         variance, levels = second - means**2, means + self.shift
         varies = variance > CANCELLED * second + (ROUNDING * levels) ** 2
         present = varies
@@ -63,17 +78,10 @@ class Standardiser:
             present = varies | (np.abs(levels) > CANCELLED * np.abs(self.shift))
         used = present[1 : self.width].nonzero()[0] + 1
         both = np.append(used, self.output)
-        moments = gram.matrix.take(both, axis=0).take(both, axis=1)
-        moments /= gram.weight
-        moments -= means[both] * means[both, None]
-        if not varies[both].all():
-            moments *= varies[both] & varies[both, None]
-        if not self.intercept:
-            moments += levels[both] * levels[both, None]
         scale = np.sqrt(np.where(self.scaled[used] & varies[used], variance[used], 1.0))
-        matrix = moments[:-1, :-1] / scale
-        matrix /= scale[:, None]
-        return Problem(matrix, moments[-1, :-1] / scale, used, scale, means[both])
+        centre = None if self.intercept else levels[both]
+        moments = sums.moments(both, means[both], varies[both], centre, np.append(scale, 1.0))
+        return Problem(moments, isinstance(sums, FewRows), used, scale, means[both])
 
     def coefficients(self, problem: Problem, scaled: Floats) -> Floats:
         """(s, q) to (s, p), in the data's units."""
@@ -85,7 +93,7 @@ class Standardiser:
         coef[:, 0] = levels[-1] - slopes @ levels[:-1]
         return coef
 
-    def squared_errors(self, problem: Problem, scaled: Floats, held_out: Gram) -> Floats:
+    def squared_errors(self, problem: Problem, scaled: Floats, held_out: Sums) -> Floats:
         """(s,) Σwr² of each of the solutions (s, q) on other rows."""
         both = np.append(problem.used, self.output)
         residual = np.zeros((len(scaled), len(self.shift)))
@@ -93,4 +101,4 @@ class Standardiser:
         residual[:, 0] = residual[:, both] @ (
             -problem.means if self.intercept else self.shift[both]
         )
-        return np.maximum(np.einsum("ij,ij->i", residual @ held_out.matrix, residual), 0)
+        return held_out.squares(residual)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from formulareg.numerics import lapack
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.cholesky import ordered_cholesky
 
 # Rotations mix columns, so those whose variances differ by more than this lose their digits.
@@ -50,3 +50,11 @@ def ridge_path(matrix: Floats, target: Floats, penalties: Floats) -> Floats:
         np.tile(rotated, (count, 1)),
     )[3]
     return rotate(solved.reshape(count, size).T, "N").T
+
+
+def ridge_from_root(root: Floats, penalties: Floats) -> tuple[Floats, Floats]:
+    """(s, q) coefficients and (s,) traces, from a few rows: their q columns, then the output."""
+    left, values, right = np.linalg.svd(root[:, :-1].T, full_matrices=False)
+    values *= values > EPSILON * len(root) * values.max(initial=0.0)
+    gains = values / (values**2 + penalties[:, None])
+    return (gains * (right @ root[:, -1])) @ left.T, gains @ values

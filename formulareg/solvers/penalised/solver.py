@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -12,15 +13,16 @@ from formulareg import progress
 from formulareg.errors import DataError
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.gram import Basis, Gram, cross_products
+from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
 from formulareg.solvers.linear import LinearSolution
-from formulareg.solvers.penalised.folds import fold_grams
+from formulareg.solvers.penalised.folds import fold_sums
 from formulareg.solvers.penalised.lasso import Net
 from formulareg.solvers.penalised.options import Options
 from formulareg.solvers.penalised.problem import Problem, Standardiser, with_ones
-from formulareg.solvers.penalised.ridge import ridge, ridge_path
+from formulareg.solvers.penalised.ridge import ridge, ridge_from_root, ridge_path
+from formulareg.solvers.penalised.sums import summer
 
 MOST_TUNED_COLUMNS = 4_000  # The cross-products of ten folds then take 1.3 GB.
 GRID_POINTS = 100
@@ -52,9 +54,9 @@ def solve(rows: Rows, options: Options) -> list[PenalisedSolution]:
         return [_unpenalised(fit, options, intercept) for fit in least_squares.solve(rows)]
     rows = with_ones(rows)
     basis = Basis.for_rows(rows, absorb=False)
-    gram = rows.reduce(partial(cross_products, basis), add)
+    sums = rows.reduce(summer(rows, basis), add)
     posers = (Standardiser(basis, output, intercept, options.standardize) for output in outputs)
-    return [_fit(poser, poser.pose(gram), options.penalty, options.l1_ratio) for poser in posers]
+    return [_fit(poser, poser.pose(sums), options.penalty, options.l1_ratio) for poser in posers]
 
 
 def _unpenalised(fit: LinearSolution, options: Options, intercept: bool) -> PenalisedSolution:
@@ -75,7 +77,9 @@ def _fit(
     l1_ratio: float,
     start: Floats | None = None,
 ) -> PenalisedSolution:
-    if l1_ratio == 0:
+    if l1_ratio == 0 and problem.rooted:
+        (scaled,), (effective,) = ridge_from_root(problem.moments, np.array([penalty]))
+    elif l1_ratio == 0:
         scaled, effective = ridge(problem.matrix, problem.target, penalty)
     else:
         scaled = Net(problem.matrix, problem.target, l1_ratio).solve(penalty, start)
@@ -103,7 +107,7 @@ def _tune(rows: Rows, options: Options) -> PenalisedSolution:
     rows = with_ones(rows)
     basis = Basis.for_rows(rows, absorb=False)
     poser = Standardiser(basis, 0, layout.intercept, options.standardize)
-    folds = fold_grams(rows, basis)
+    folds = fold_sums(rows, basis)
     if len(folds) < 2:
         raise DataError("penalty='cv' needs at least 2 rows. Give the penalty as a number.")
     whole = poser.pose(reduce(add, folds))
@@ -125,7 +129,7 @@ def _tune(rows: Rows, options: Options) -> PenalisedSolution:
 
 def _grid(problem: Problem, l1_ratio: float, decades: int) -> Floats:
     """Falling penalties, from one that leaves no slope."""
-    variances = problem.matrix.diagonal()
+    variances = problem.variances
     if not problem.target.any():
         top = 1.0
     elif l1_ratio:
@@ -138,13 +142,15 @@ def _grid(problem: Problem, l1_ratio: float, decades: int) -> Floats:
 
 
 def _path(problem: Problem, penalties: Floats, l1_ratio: float) -> Floats:
+    if l1_ratio == 0 and problem.rooted:
+        return ridge_from_root(problem.moments, penalties)[0]
     if l1_ratio == 0:
         return ridge_path(problem.matrix, problem.target, penalties)
     return Net(problem.matrix, problem.target, l1_ratio).path(penalties)
 
 
 def _cross_validate(
-    poser: Standardiser, folds: list[Gram], penalties: Floats, l1_ratio: float
+    poser: Standardiser, folds: list[Any], penalties: Floats, l1_ratio: float
 ) -> tuple[Floats, Floats]:
     """The held-out Σwr²/Σw at each penalty, and its standard error between folds."""
     errors = np.empty((len(folds), len(penalties)))
