@@ -6,6 +6,7 @@ import pandas as pd
 import patsy
 import pytest
 import statsmodels.formula.api as smf
+import threadpoolctl
 from pytest import approx
 
 import formulareg as fr
@@ -286,3 +287,11 @@ def test_the_rank_of_hundreds_of_tangled_dummies(seed):
 def test_values_that_cannot_be_squared(d, scale):
     with pytest.raises(fr.DataError, match="Rescale"):
         fr.fit("y ~ x", d.assign(y=d.y * scale))
+
+
+def test_a_fit_leaves_the_callers_thread_counts_alone():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 120))).add_prefix("x")
+    with threadpoolctl.threadpool_limits(2):
+        before = threadpoolctl.threadpool_info()
+        fr.fit("x0 ~ .", frame), fr.fit("x0 ~ x1 + x2", frame, "lad")
+        assert threadpoolctl.threadpool_info() == before

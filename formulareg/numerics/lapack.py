@@ -21,7 +21,7 @@ _ONE_AT_A_TIME = threading.Lock()  # The limit is the whole process's, and must 
 def _pools() -> Any:
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _unthreaded(routine: Callable[..., Any], least: int = 900) -> Callable[..., Any]:
@@ -31,15 +31,21 @@ def _unthreaded(routine: Callable[..., Any], least: int = 900) -> Callable[..., 
         cells = max([getattr(each, "size", 0) for each in arguments])
         if not least <= cells < THREADED_FROM:
             return routine(*arguments, **settings)
-        with _ONE_AT_A_TIME, _pools().limit(limits=1):
-            return routine(*arguments, **settings)
+        with _ONE_AT_A_TIME:
+            before = [(pool, pool.get_num_threads()) for pool in _pools()]
+            try:
+                for pool, _ in before:
+                    pool.set_num_threads(1)
+                return routine(*arguments, **settings)
+            finally:
+                for pool, threads in before:
+                    pool.set_num_threads(threads)
 
     return call
 
 
 dgeqrf = _unthreaded(lapack.dgeqrf)
 dgetrf = _unthreaded(lapack.dgetrf)
-dgetrs = _unthreaded(lapack.dgetrs)
 dgtsv = lapack.dgtsv
 dormqr = _unthreaded(lapack.dormqr, least=400)
 dposv = _unthreaded(lapack.dposv)
@@ -48,3 +54,10 @@ dsytrd = _unthreaded(lapack.dsytrd)
 dtpqrt = _unthreaded(lapack.dtpqrt)
 dtrtri = _unthreaded(lapack.dtrtri, least=10_000)
 dtrtrs = _unthreaded(lapack.dtrtrs, least=2)
+_dgetrs_of_several = _unthreaded(lapack.dgetrs, least=2)
+
+
+def dgetrs(factor: Any, order: Any, sides: Any, transposed: bool = False) -> Any:
+    """Only several right sides are shared out, and those at any size."""
+    routine = _dgetrs_of_several if sides.ndim > 1 else lapack.dgetrs
+    return routine(factor, order, sides, transposed)
