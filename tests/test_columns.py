@@ -249,6 +249,7 @@ def test_dates_compare_with_text_in_any_backend(test, tmp_path):
     days = frame.assign(t=frame.t.dt.date)
     for data in (frame, days, pa.table(frame), pa.table(days), tmp_path / "t.csv"):
         assert fr.fit(f"y ~ I({test})", data).params.tolist() == approx([1.5, 6])
+        assert fr.fit("y ~ I(t.dt.day > 4)", data).params.tolist() == approx([1.5, 6])
 
 
 def test_a_missing_truth_value_drops_its_row():

@@ -20,7 +20,7 @@ from formulareg.formula.categories import Categories
 from formulareg.formula.expression import ColumnNode, Expression, function_name, reads_columns
 from formulareg.formula.transforms import Bins, Learned
 from formulareg.numerics.arrays import Bools, Floats, Ints
-from formulareg.sources.columns import as_numbers, has_gaps, kind_of
+from formulareg.sources.columns import as_numbers, as_times, has_gaps, kind_of
 from formulareg.sources.table import Table
 
 # Given a transform's call, the function and its settings, returns what it learns.
@@ -186,6 +186,8 @@ class Evaluation:
         self.across_rows |= node.attr in vocabulary.ACROSS_ROWS_ATTRIBUTES and reads_columns(node)
         if not isinstance(owner, ModuleType):
             self.opaque |= node.attr not in vocabulary.ROW_WISE_ATTRIBUTES
+        if node.attr == "dt" and getattr(owner, "dtype", None) == np.dtype(object):
+            owner = as_times(owner) if kind_of(owner) == "time" else owner
         return getattr(owner, node.attr)
 
     def _call(self, node: ast.Call) -> Any:

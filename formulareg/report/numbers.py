@@ -30,9 +30,5 @@ def p_clause(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {p_value(value)}"
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.6g}%"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

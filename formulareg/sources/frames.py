@@ -62,16 +62,6 @@ class MemorySource(Source):
         yield self.whole(names)
 
 
-class TableSource(MemorySource):
-    """A table that is already ours."""
-
-    def __init__(self, table: Table) -> None:
-        self.table, self.names = table, tuple(table.columns)
-
-    def whole(self, names: Sequence[str]) -> Table:
-        return Table({name: self.table.columns[name] for name in names}, self.table.index)
-
-
 class WithColumns(MemorySource):
     """A table in memory with further columns, matched by position."""
 
