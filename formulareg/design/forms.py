@@ -12,7 +12,8 @@ from formulareg.errors import DataError, listing
 from formulareg.sources.columns import Kind, as_times, kind_of, not_numbers
 
 _CONTENTS = {"number": "numbers", "bool": "truth values", "text": "text", "empty": "nothing"}
-_TIMES = ("dates", "dates with a time zone", "durations")
+_NAIVE, _ZONED, _DURATIONS = "dates", "dates with a time zone", "durations"
+_DATES = (_NAIVE, _ZONED)
 _EMPTY_DTYPES = {
     "time": "datetime64[us]",
     "text": "string",
@@ -24,7 +25,7 @@ _EMPTY_DTYPES = {
 @dataclass(frozen=True)
 class Form:
     kind: Kind
-    content: str  # In words. For categories, what they are made of.
+    content: str  # In words, which saved models hold. For categories, what they are made of.
     zone: str | None = None
     order: tuple[Any, ...] | None = None  # Of ordered categories that a term computes with.
 
@@ -38,8 +39,9 @@ class Form:
         if kind != "time":
             return _PLAIN[kind]
         example = as_times(pd.Series(column).dropna()[:1] if column.dtype == object else column[:0])
-        zone = _zone_name(example) if isinstance(example.dtype, pd.DatetimeTZDtype) else None
-        return cls(kind, _TIMES[2 if example.dtype.kind == "m" else zone is not None], zone)
+        if isinstance(example.dtype, pd.DatetimeTZDtype):
+            return cls(kind, _ZONED, _zone_name(example))
+        return cls(kind, _DURATIONS if example.dtype.kind == "m" else _NAIVE)
 
     def conformed(self, name: str, column: Any, index: pd.Index, computed: bool) -> Any:
         """The column in this form. A factor's own column may differ: its levels are checked."""
@@ -63,18 +65,18 @@ class Form:
     def _empty_dtype(self) -> Any:
         if self.zone is not None:
             return pd.DatetimeTZDtype("us", self.zone)
-        durations = self.content == "durations"
+        durations = self.content == _DURATIONS
         return "timedelta64[us]" if durations else _EMPTY_DTYPES.get(self.kind, "float64")
 
     def _as_time(self, name: str, series: pd.Series, found: Form) -> pd.Series:
         """Dates without a zone are read on the clock of the fit's zone."""
         try:
-            if self.content in _TIMES[:2] and found.content == "text":
+            if self.content in _DATES and found.content == "text":
                 series = pd.to_datetime(series.astype(object), format="ISO8601")
-            elif found.kind == "category" and found.content in _TIMES:
+            elif found.kind == "category" and found.content in (*_DATES, _DURATIONS):
                 series = series.astype(series.dtype.categories.dtype)
             found = Form.of(series, False)
-            if self.zone is not None and found.content in _TIMES[:2]:
+            if self.zone is not None and found.content in _DATES:
                 clock = as_times(series).dt
                 return clock.tz_convert(self.zone) if found.zone else clock.tz_localize(self.zone)
         except ValueError:
@@ -104,7 +106,7 @@ class Form:
         return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype), series.index)
 
     def _mismatch(self, name: str, found: Form) -> DataError:
-        example = ", for instance with pandas.to_datetime" * (self.content in _TIMES[:2])
+        example = ", for instance with pandas.to_datetime" * (self.content in _DATES)
         return DataError(
             f"The column {name!r} held {self.content} in the fit and holds {found.content} here. "
             f"Convert it{example}."

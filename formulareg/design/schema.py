@@ -13,7 +13,6 @@ from formulareg.design.frame import Frame, Roles
 from formulareg.design.variables import Variable, computed_columns
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
-from formulareg.sources.frames import MemorySource
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +51,8 @@ class Schema:
 
     def source(self, data: Any) -> Source:
         """Further rows. In a file, the level "01" must stay text even if no other is there."""
-        source = open_source(data)
-        if isinstance(source, MemorySource):
-            return source
-        return source.as_text([n for n in self.columns if self.forms[n].content == "text"])
+        text = [name for name in self.columns if self.forms[name].content == "text"]
+        return open_source(data).as_text(text)
 
     def frame(self, table: Table, roles: Roles) -> Frame:
         """Evaluate the variables on further rows, learning nothing."""

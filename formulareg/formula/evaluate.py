@@ -160,7 +160,8 @@ class Evaluation:
             self.unknown = either(self.unknown, np.asarray(pd.isna(value)))
         return value
 
-    def _test(self, node: ast.expr) -> Any:
+    def _condition(self, node: ast.expr) -> Any:
+        """The first argument of ifelse or np.where, which cannot take pandas' NA."""
         value = self._tested(node)
         return arithmetic.truth(value) if arithmetic.kind(value) == "bool" else value
 
@@ -205,11 +206,8 @@ class Evaluation:
             self.learned[slot] = self.teacher(self, node, function, given, settings)
             return self._transform(node, self.learned[slot])
         if id(function) in _ROW_WISE or function is np.where:
-            tested = name in ("ifelse", "where")
-            read = [self._test if tested and not at else self.value for at in range(len(node.args))]
-            return function(
-                *(get(each) for get, each in zip(read, node.args, strict=True)), **settings
-            )
+            first = self._condition if name in ("ifelse", "where") else self.value
+            return function(*map(first, node.args[:1]), *map(self.value, node.args[1:]), **settings)
         arguments = [self._operand(argument) for argument in node.args]
         if id(function) in _MATHEMATICS or isinstance(function, np.ufunc):
             if len(arguments) > getattr(function, "nin", len(arguments)) or "out" in settings:

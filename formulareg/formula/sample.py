@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from formulareg.numerics.arrays import Floats
+from formulareg.numerics.blocks import MOST_BLOCK_ROWS
 
 Measure = Callable[[Floats, Floats | None], Any]
 Counts = tuple[Floats, Floats]  # Distinct values, ascending, and how often each occurs.
 
 MOST_DISTINCT_STREAMED = 10_000_000
-AT_ONCE = 16_384  # Rows whose basis is held while it is summed.
 EDGES = 4096  # Bins that narrow the search for a quantile of streamed values.
 
 
@@ -34,7 +34,7 @@ class Sample:
         """The sum over the rows of values(x), which has a row for each."""
 
         def measure(x: Floats, freq: Floats | None) -> Floats:
-            runs = (slice(at, at + AT_ONCE) for at in range(0, len(x), AT_ONCE))
+            runs = (slice(at, at + MOST_BLOCK_ROWS) for at in range(0, len(x), MOST_BLOCK_ROWS))
             return sum(  # type: ignore[return-value]
                 values(x[run]).sum(axis=0) if freq is None else freq[run] @ values(x[run])
                 for run in runs

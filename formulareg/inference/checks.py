@@ -17,6 +17,7 @@ from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
 LEVEL = 0.05
+_ALLOWED = "The fit's standard errors allow for that"
 HIGH_VIF = 10.0
 NOTHING_NEW = 1e-10  # A power of the fitted values that keeps less of its square is in the span.
 
@@ -42,7 +43,11 @@ def _finding(
 
 
 def findings(
-    rows: Rows, solution: LeastSquaresSolution, index: pd.Index, inflation: pd.DataFrame
+    rows: Rows,
+    solution: LeastSquaresSolution,
+    index: pd.Index,
+    inflation: pd.DataFrame,
+    cov_type: str,
 ) -> list[Finding]:
     def measures(block: Block) -> Floats:
         pearson = solution.residuals(block) * np.sqrt(precisions(block))
@@ -54,25 +59,12 @@ def findings(
     with np.errstate(divide="ignore", invalid="ignore"):
         return [
             _curvature(rows, solution, fitted),
-            _unequal_variance(rows, solution),
+            _unequal_variance(rows, solution, cov_type),
             _non_normality(pearson, freq),
-            _autocorrelation(pearson, freq),
+            _autocorrelation(pearson, freq, cov_type),
             _outliers(rows, solution, index),
             _collinearity(inflation),
         ]
-
-
-def allowing_for(cov_type: str, finding: Finding) -> Finding:
-    """The finding without its advice, where the fit's own errors already follow that."""
-    followed = {
-        "unequal variance": cov_type != "nonrobust",
-        "autocorrelation": cov_type in ("HAC", "cluster"),
-    }
-    if not (finding.flagged and followed.get(finding.check)):
-        return finding
-    fault = finding.message.partition(". ")[0]
-    within = " within a cluster" * (cov_type == "cluster" and finding.check == "autocorrelation")
-    return replace(finding, message=f"{fault}. The fit's standard errors allow for that{within}.")
 
 
 def _residual_products(rows: Rows) -> tuple[list[LeastSquaresSolution], Floats]:
@@ -125,7 +117,7 @@ def _squared_residuals(solution: LeastSquaresSolution, block: Block) -> Block:
     return replace(block.with_outputs(y), weights=block.freq)
 
 
-def _unequal_variance(rows: Rows, solution: LeastSquaresSolution) -> Finding:
+def _unequal_variance(rows: Rows, solution: LeastSquaresSolution, cov_type: str) -> Finding:
     """Koenker's form of Breusch and Pagan's test: n R² of the squared residuals on the design."""
     squares = rows.map(partial(_squared_residuals, solution), replace(rows.layout, outputs=2))
     fits, sums = _residual_products(squares)
@@ -134,13 +126,14 @@ def _unequal_variance(rows: Rows, solution: LeastSquaresSolution) -> Finding:
     df, total = solution.span.rank - fits[1].perfect, sums[2, 2] - sums[2, 3] ** 2 / sums[3, 3]
     testable = df and total > NOTHING_NEW * sums[2, 2] and not solution.perfect
     statistic = max(rows.nobs * (1 - unexplained / total), 0) if testable else np.nan
+    advice = "Use cov_type='HC3', or weights." if cov_type == "nonrobust" else f"{_ALLOWED}."
     return _finding(
         "unequal variance",
         "Breusch-Pagan",
         statistic,
         chi2_tail(statistic, df),
         "No sign that the spread of the errors changes.",
-        "The spread of the errors changes with the predictors. Use cov_type='HC3', or weights.",
+        f"The spread of the errors changes with the predictors. {advice}",
     )
 
 
@@ -163,20 +156,22 @@ def _non_normality(pearson: Floats, freq: Floats) -> Finding:
     )
 
 
-def _autocorrelation(pearson: Floats, freq: Floats) -> Finding:
+def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str) -> Finding:
     count = freq.sum()
     centred = pearson - freq @ pearson / count
     neighbours = centred[1:] @ centred[:-1] + (freq - 1) @ centred**2
     correlation = neighbours / (freq @ centred**2)
     statistic = count * (count + 2) * correlation**2 / (count - 1)
+    advice = "If they are in time order use cov_type='HAC'; if they come in groups, use cluster=."
+    if cov_type in ("HAC", "cluster"):
+        advice = f"{_ALLOWED}." if cov_type == "HAC" else f"{_ALLOWED} within a cluster."
     return _finding(
         "autocorrelation",
         "Ljung-Box, lag 1",
         statistic,
         chi2_tail(statistic, 1),
         "No sign that successive rows have related errors.",
-        f"Successive rows have related errors (correlation {correlation:.2f}). If they are in "
-        "time order use cov_type='HAC'; if they come in groups, use cluster=.",
+        f"Successive rows have related errors (correlation {correlation:.2f}). {advice}",
     )
 
 

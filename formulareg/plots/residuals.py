@@ -131,8 +131,6 @@ def _name_rows(ax: Any, rows: Residuals, x: Floats, y: Floats, score: Floats) ->
     height = np.inf
     for row in sorted(top[np.isfinite(score[top])], key=lambda row: -y[row]):
         gap, side = (-4, "right") if x[row] > middle else (4, "left")
-        height, name = (
-            min(y[row], height - line),
-            short(str(rows.labels[row]).removesuffix(" 00:00:00"), 20),
-        )
+        height = min(y[row], height - line)
+        name = short(str(rows.labels[row]).removesuffix(" 00:00:00"), 20)
         ax.annotate(name, (x[row], y[row]), (gap, height), ha=side, color=INK, **style)

@@ -111,8 +111,7 @@ class LeastSquaresResult(InferentialResult):
     def check(self) -> Checks:
         """Test the assumptions of the fit. Print it for sentences, or read its .table."""
         index = self._record.training.rows.index
-        found = checks.findings(self._rows, self._solution, index, self.vif())
-        found = [checks.allowing_for(self.cov_type, each) for each in found]
+        found = checks.findings(self._rows, self._solution, index, self.vif(), self.cov_type)
         return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
 
     def _rows_under(self, design: Design) -> Rows:

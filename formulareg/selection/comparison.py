@@ -175,6 +175,8 @@ def _test_columns(fits: list[list[Result]], source: Source) -> Columns:
         return next((n for n in named if isinstance(n, str) and n in source.names), None)
 
     roles = Roles(column("weights"), column("freq_weights"))
+    for fit in fits:
+        source = fit[0]._record.schema.source(source)
     tested = [_tested(fit, source, roles) for fit in fits]
     complete = np.all([mask_of(rows) for rows, _ in tested], axis=0)
     if not complete.any():
@@ -195,7 +197,6 @@ def _shared_weights(rows: FrameRows, shared: Bools, held: list[HeldOut], folds: 
 
 def _tested(fit: list[Result], source: Source, roles: Roles) -> tuple[FrameRows, HeldOut]:
     schema = fit[0]._record.schema
-    source = schema.source(source)
     require_row_wise(schema)
     names = list(dict.fromkeys([*schema.columns, *roles.columns]))
     source.require(names)

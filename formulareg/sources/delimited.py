@@ -84,6 +84,8 @@ class CsvSource(FileSource):
         super().__init__([sheet.file for sheet in sheets], headers)
 
     def as_text(self, names: Sequence[str]) -> CsvSource:
+        if all(name in self.types and not self.types[name].possible for name in names):
+            return self  # With what it has read.
         source = CsvSource(self.sheets, self.notation)
         text = {name: ColumnType(name, self.notation, (), has_values=True) for name in names}
         source.types = self.types | text

@@ -57,7 +57,8 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
 
     def add(name: str, ours: float, theirs: float, floor: float, noise: float = 0.0) -> None:
         figure, _, column = name.partition(" ")
-        from_residuals, reason = figure != "params" if column else figure in _FROM_RESIDUALS, ""
+        from_residuals = figure != "params" if column else figure in _FROM_RESIDUALS
+        reason = ""
         if perfect and from_residuals:
             reason = "the fit is perfect, so statsmodels makes these of rounding noise"
         elif np.isnan(ours) and from_residuals:
