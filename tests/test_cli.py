@@ -167,3 +167,18 @@ def test_a_closed_pipe_is_quiet_and_any_encoding_prints(run, simulated):
         assert process.stdout.readline() == b"fit\n"
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_check(run, simulated):
+    expected = fr.fit(FORMULA, simulated).check()
+    assert str(expected) in run("fit", FORMULA, "data.csv", "--check")[1]
+    checks = json.loads(run("fit", FORMULA, "data.csv", "--check", "--format", "json")[1])["checks"]
+    assert [each["flagged"] for each in checks["sales"]] == expected.table.flagged.tolist()
+    status, _, error = run("fit", FORMULA, "data.csv", "--check", "--method", "lad")
+    assert status == 1 and "--check belongs to" in error
+
+
+def test_file_options_are_named_as_flags(run):
+    assert "use --decimal" in run("fit", "y ~ x", "-", stdin="y;x\n1,5;1\n2,5;2\n4,5;3\n")[2]
+    codes = "y,g\n1,01\n2,01\n5,1\n7,1\n"
+    assert "C(g)[T.1]" in run("fit", "y ~ C(g)", "-", "--text", "g", stdin=codes)[1]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy.stats import norm
 
+import formulareg as fr
 from formulareg.solvers.quantile import QuantileOptions, covariance, null_loss, solve
 from tests.arrays import Streamed, make_rows
 
@@ -86,3 +87,18 @@ def test_aliased_columns_leave_the_others_alone():
 def test_a_perfect_fit_has_no_error():
     x = np.random.default_rng(4).normal(size=30)
     assert not errors(make_rows(x, 0.1 + 0.3 * x))[0].any()
+
+
+def test_engel_and_stackloss_through_fit():
+    """The figures are R's, from rq and logLik."""
+    engel = fr.load_dataset("engel")
+    median = fr.fit("foodexp ~ income", engel, "lad")
+    upper = fr.fit("foodexp ~ income", engel, "quantile", q=0.9)
+    stack = fr.fit("stackloss ~ .", fr.load_dataset("stackloss"), "lad")
+    for ours, theirs in [
+        ([*median.params, median.bse["income"]], [81.482247, 0.560181, 0.028277]),
+        ([median.llf, upper.llf], [-1411.630124, -1428.219618]),
+        (upper.params, [67.350872, 0.686299]),
+        (stack.params, [-39.689855, 0.831884, 0.573913, -0.060870]),
+    ]:
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=5e-7)
