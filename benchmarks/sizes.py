@@ -12,6 +12,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from sklearn import linear_model, model_selection
 from sklearn.feature_selection import SequentialFeatureSelector
+from sklearn.neighbors import KNeighborsRegressor
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.stats import diagnostic, outliers_influence, stattools
 
@@ -131,10 +132,21 @@ def round_trip(save, load):
     return call
 
 
-def draw(result, _):
-    figure = result.plot()
-    figure.savefig(io.BytesIO())
-    matplotlib.pyplot.close(figure)
+def draw(plot):
+    def call(result, _):
+        figure = plot(result).figure
+        figure.savefig(io.BytesIO())
+        matplotlib.pyplot.close(figure)
+
+    return call
+
+
+def neighbors(frame):
+    new, peer = frame.iloc[::10], KNeighborsRegressor(n_jobs=-1 if len(frame) > 5000 else None)
+    return {
+        "ours": lambda: fr.fit(FORMULA, frame, "knn", standardize=False).neighbors(new),
+        "scikit-learn": lambda: peer.fit(frame[X], frame.y).kneighbors(new[X]),
+    }
 
 
 ON_RESULTS = {
@@ -161,7 +173,8 @@ ON_RESULTS = {
     ),
     "`slopes`": (lambda r, _: r.slopes(), None),
     "`validate`": (fr.validate, None),
-    "`plot`, saved": (draw, None),
+    "`plot`, saved": (draw(lambda r: r.plot()), None),
+    "`plot_fits`, saved": (draw(lambda r: fr.plot_fits([r], "x0")), None),
 }
 PREPARERS = {
     "OLS": least_squares,
@@ -171,6 +184,7 @@ PREPARERS = {
     "KNN, a tenth as many queries": lambda frame: headline.knn(
         frame, numeric(len(frame) // 10, 5, 1), 5
     ),
+    "`neighbors`, with the fit": neighbors,
     "Descent, to convergence": partial(against_sklearn, "gd", {}, linear_model.SGDRegressor()),
     "Ridge": partial(against_sklearn, "ridge", {"penalty": 0.1}, linear_model.Ridge()),
     "Ridge, tuned over 100 penalties": partial(
