@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError
-from formulareg.inference.leverage import leverages, slack
+from formulareg.inference.leverage import precisions, slack
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import (
     Floats,
@@ -79,13 +79,16 @@ class Scores:
     levels: Matrix | None  # (m, L)
 
     @classmethod
-    def of(cls, solution: LeastSquaresSolution, block: Block, factors: Floats | float) -> Scores:
-        """Each row's residual times its factor times its design row."""
-        inverse, scaled = solution.inverse, solution.residuals(block) * factors
-        if inverse.absorbed is None:
-            return cls(scale_rows(block.times(inverse.lift), scaled), None)
-        design = scale_rows(block.to_sparse(), scaled)
-        return cls(design @ inverse.lift, design @ inverse.absorbed.levels)
+    def of(
+        cls, solution: LeastSquaresSolution, block: Block, factors: Floats | float, power: int = 0
+    ) -> Scores:
+        """Each row's design row times its residual and factor, over √(1 - leverage) ** power."""
+        design = cls(*solution.inverse.coordinates(block))
+        scaled = solution.residuals(block) * factors
+        if power:
+            leverage = solution.inverse.variances(design.free, design.levels) * precisions(block)
+            scaled *= slack(leverage) ** (-power / 2)
+        return design.map(partial(scale_rows, factors=scaled))
 
     def map(self, change: Callable[[Matrix], Matrix]) -> Scores:
         return Scores(change(self.free), None if self.levels is None else change(self.levels))
@@ -112,10 +115,7 @@ def _per_copy(block: Block, power: float) -> Floats | float:
 
 def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> Covariance:
     def sums(block: Block) -> list[Matrix]:
-        factors = _per_copy(block, 0.5)
-        if power:
-            factors = factors * slack(leverages(solution, block)) ** (-power / 2)
-        scores = Scores.of(solution, block, factors)
+        scores = Scores.of(solution, block, _per_copy(block, 0.5), power)
         meat = column_products(scores.free, scores.free)
         if scores.levels is None:
             return [meat]

@@ -19,7 +19,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 DENSE_SHARE = 0.2
 # Below this many cells, dense arithmetic costs less than loading a compiled kernel.
 SMALL_CELLS = 4_000_000
-FEW_COLUMNS = 12
+FEW_COLUMNS = 10
 
 
 def sparse() -> Any:
@@ -47,10 +47,14 @@ def compact(matrix: Matrix) -> Matrix:
 
 
 def self_products(table: Floats) -> Floats:
-    """table @ table.T. With few rows, BLAS's general product is twice as quick as its symmetric."""
-    if not 1 < len(table) <= FEW_COLUMNS or table.shape[1] < 1000:
+    """table @ table.T. For a few long rows, dot products are up to twice as quick as BLAS's."""
+    count, length = table.shape
+    if count > FEW_COLUMNS or length < 4000 or table.strides[1] != table.itemsize:
         return table @ table.T
-    return np.concatenate([table[:-1] @ table.T, table[-1:] @ table.T])
+    products = np.empty((count, count))
+    for end, row in enumerate(table, 1):
+        products[end - 1, :end] = products[:end, end - 1] = np.vecdot(table[:end], row)
+    return products
 
 
 def column_products(left: Matrix, right: Matrix) -> Floats:

@@ -64,20 +64,24 @@ class Covariance:
     def diagonal(self, columns: Ints | None = None) -> Floats:
         """The variance of each coefficient, or of the chosen ones."""
         if self.absorbed is None:
-            return self._variances(self.lift if columns is None else self.lift[columns], None)
+            return self.variances(self.lift if columns is None else self.lift[columns], None)
         columns = np.arange(self.lift.shape[0]) if columns is None else columns
         runs, levels = (
             np.split(columns, range(AT_ONCE, len(columns), AT_ONCE)),
             self.absorbed.levels,
         )
-        return np.concatenate([self._variances(self.lift[run], levels[run]) for run in runs])
+        return np.concatenate([self.variances(self.lift[run], levels[run]) for run in runs])
+
+    def coordinates(self, block: Block) -> tuple[Matrix, Matrix | None]:
+        """The rows on the free coordinates, (m, r), and on any absorbed levels, (m, L)."""
+        if self.absorbed is None:
+            return block.times(self.lift), None
+        design = block.to_sparse()
+        return design @ self.lift, design @ self.absorbed.levels
 
     def of_rows(self, block: Block) -> Floats:
         """(m,) The variance of each row's fitted value."""
-        if self.absorbed is None:
-            return self._variances(block.times(self.lift), None)
-        design = block.to_sparse()
-        return self._variances(design @ self.lift, design @ self.absorbed.levels)
+        return self.variances(*self.coordinates(block))
 
     def of_contrasts(self, contrasts: Matrix) -> Floats:
         """(c, c) The covariance of contrasts @ coefficients, for contrasts (c, p)."""
@@ -95,7 +99,7 @@ class Covariance:
                 total += mixed + mixed.T
         total = self.scale * (total + total.T) / 2
         if self.rounding is not None:
-            vanishing = np.abs(total.diagonal()) <= self.rounding._variances(free, on_levels)
+            vanishing = np.abs(total.diagonal()) <= self.rounding.variances(free, on_levels)
             total[vanishing] = total[:, vanishing] = 0
         return total
 
@@ -120,7 +124,8 @@ class Covariance:
             return np.nan
         return float(np.sum(((differences * scale) @ inverse) ** 2))
 
-    def _variances(self, free: Matrix, on_levels: Matrix | None) -> Floats:
+    def variances(self, free: Matrix, on_levels: Matrix | None) -> Floats:
+        """(m,) The variance at each row of these coordinates."""
         total = row_forms(free, self.core, free)
         part = self.absorbed
         if part is not None and on_levels is not None:
@@ -130,7 +135,7 @@ class Covariance:
                 total += 2 * row_forms(left @ part.cross, part.bread, free)
         total *= self.scale
         if self.rounding is not None:
-            total[np.abs(total) <= self.rounding._variances(free, on_levels)] = 0
+            total[np.abs(total) <= self.rounding.variances(free, on_levels)] = 0
         return total
 
 
