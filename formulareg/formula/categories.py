@@ -56,7 +56,8 @@ def _factorised(values: Any) -> tuple[np.ndarray, list[Any]]:
     if values.dtype.kind in "MmUS":
         values = pd.Series(values, copy=False).array
     elif isinstance(values, pd.Series):
-        values = values.values  # Of a Series, pandas would also build an Index.
+        # Of a Series, pandas would also build an Index.
+        values = values.values if isinstance(values.dtype, np.dtype) else values.array
     if isinstance(values, pd.arrays.ArrowStringArray) and len(values):
         coded = values.__arrow_array__().dictionary_encode().combine_chunks()
         indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices

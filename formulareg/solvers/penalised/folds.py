@@ -7,6 +7,7 @@ With many, the key alone picks the fold, and identical rows stay together.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from formulareg.solvers.penalised.sums import Summer, summer
 FOLDS = 10
 MOST_DEALT = 10_000  # From this many distinct keys, chance leaves the folds even enough.
 # Keys and summaries are rounded so coarsely that the order of a sum almost never shows.
-KEY_STEPS, SUMMARY_STEPS = 2.0**28 / np.e, 2.0**16 / np.e
+KEY_STEPS, SUMMARY_STEPS = 2.0**28 / math.e, 2.0**16 / math.e
 
 Tally = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
 
