@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from formulareg.numerics.arrays import Bools, Floats, Ints, Matrix, sparse
+from formulareg.numerics.arrays import LONGEST_DOT, Bools, Floats, Ints, Matrix, sparse
 
 BLOCK_CELLS = 100_000  # A block and its temporaries then stay in the second-level cache.
-FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, 16384
+FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, LONGEST_DOT
 
 
 @dataclass(frozen=True, eq=False)
