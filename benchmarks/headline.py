@@ -85,12 +85,13 @@ def lad(frame, text=None):
     }
 
 
+def knn_peer(rows):
+    """On all cores, except where starting them would cost more than the job."""
+    return KNeighborsRegressor(n_jobs=-1 if rows > 5000 else None)
+
+
 def knn(frame, queries, columns):
-    text, x, peer = (
-        formula(columns),
-        names(columns),
-        KNeighborsRegressor(n_jobs=-1 if len(frame) > 5000 else None),
-    )
+    text, x, peer = formula(columns), names(columns), knn_peer(len(frame))
     return {
         "ours": lambda: fr.fit(text, frame, "knn", standardize=False).predict(queries),
         "scikit-learn": lambda: peer.fit(frame[x], frame.y).predict(queries[x]),

@@ -12,7 +12,6 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from sklearn import linear_model, model_selection
 from sklearn.feature_selection import SequentialFeatureSelector
-from sklearn.neighbors import KNeighborsRegressor
 from statsmodels.iolib.summary2 import summary_col
 from statsmodels.stats import diagnostic, outliers_influence, stattools
 
@@ -142,7 +141,7 @@ def draw(plot):
 
 
 def neighbors(frame):
-    new, peer = frame.iloc[::10], KNeighborsRegressor(n_jobs=-1 if len(frame) > 5000 else None)
+    new, peer = frame.iloc[::10], headline.knn_peer(len(frame))
     return {
         "ours": lambda: fr.fit(FORMULA, frame, "knn", standardize=False).neighbors(new),
         "scikit-learn": lambda: peer.fit(frame[X], frame.y).kneighbors(new[X]),

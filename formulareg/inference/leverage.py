@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Floats, Matrix
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.least_squares import LeastSquaresSolution
@@ -19,8 +19,12 @@ def precisions(block: Block) -> Floats | float:
     return block.weights if block.freq is None else block.weights / block.freq
 
 
-def leverages(solution: LeastSquaresSolution, block: Block) -> Floats:
-    return solution.inverse.of_rows(block) * precisions(block)
+def leverages(
+    solution: LeastSquaresSolution, block: Block, coordinates: tuple[Matrix, Matrix] | None = None
+) -> Floats:
+    """A caller that has the block's coordinates already may pass them."""
+    inverse = solution.inverse
+    return inverse.variances(*coordinates or inverse.coordinates(block)) * precisions(block)
 
 
 def slack(leverage: Floats) -> Floats:

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError
-from formulareg.inference.leverage import precisions, slack
+from formulareg.inference.leverage import leverages, slack
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import (
     Floats,
@@ -83,12 +83,11 @@ class Scores:
         cls, solution: LeastSquaresSolution, block: Block, factors: Floats | float, power: int = 0
     ) -> Scores:
         """Each row's design row times its residual and factor, over √(1 - leverage) ** power."""
-        design = cls(*solution.inverse.coordinates(block))
+        coordinates = solution.inverse.coordinates(block)
         scaled = solution.residuals(block) * factors
         if power:
-            leverage = solution.inverse.variances(design.free, design.levels) * precisions(block)
-            scaled *= slack(leverage) ** (-power / 2)
-        return design.map(partial(scale_rows, factors=scaled))
+            scaled *= slack(leverages(solution, block, coordinates)) ** (-power / 2)
+        return cls(*coordinates).map(partial(scale_rows, factors=scaled))
 
     def map(self, change: Callable[[Matrix], Matrix]) -> Scores:
         return Scores(change(self.free), None if self.levels is None else change(self.levels))

@@ -20,6 +20,7 @@ DENSE_SHARE = 0.2
 # Below this many cells, dense arithmetic costs less than loading a compiled kernel.
 SMALL_CELLS = 4_000_000
 FEW_COLUMNS = 10
+SHORTEST_DOT = 4000  # Below this, the calls cost more than they save.
 # OpenBLAS shares a longer dot product among its threads, which takes milliseconds on a busy CPU.
 LONGEST_DOT = 10_000
 
@@ -52,7 +53,7 @@ def self_products(table: Floats) -> Floats:
     """table @ table.T. For a few long rows, dot products are up to twice as quick as BLAS's."""
     count, length = table.shape
     contiguous = table.strides[1] == table.itemsize
-    if not (count <= FEW_COLUMNS and 4000 <= length <= LONGEST_DOT and contiguous):
+    if not (count <= FEW_COLUMNS and SHORTEST_DOT <= length <= LONGEST_DOT and contiguous):
         return table @ table.T
     products = np.empty((count, count))
     for end, row in enumerate(table, 1):
