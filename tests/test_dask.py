@@ -1,6 +1,8 @@
 """Dask frames, on threads and on a cluster of separate processes."""
 
+import io
 import os
+import pickle
 import time
 
 import numpy as np
@@ -8,9 +10,10 @@ import pytest
 
 import formulareg as fr
 from formulareg.design.survey import head_of
+from formulareg.numerics.blocks import Block
 from formulareg.sources import open_source
 from formulareg.sources.partitions import DaskSource
-from tests.chunked import FITS, assert_close, assert_same_fit, sample
+from tests.chunked import FITS, assert_close, assert_same_fit, in_chunks, sample
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -43,14 +46,51 @@ def client(cluster):
         yield connected
 
 
+class BlockDetector(pickle.Pickler):
+    def persistent_id(self, value):
+        assert not isinstance(value, Block), "Rows were sent."
+
+
+@pytest.fixture
+def no_rows_here(monkeypatch):
+    """Fail if this process reads a partition, or if a pass brings it a block of rows."""
+    reduce = DaskSource.reduce
+
+    def watched(*arguments):
+        state = reduce(*arguments)
+        BlockDetector(io.BytesIO()).dump(state)
+        return state
+
+    monkeypatch.setattr(DaskSource, "tables", lambda *_: pytest.fail("Rows were fetched."))
+    monkeypatch.setattr(DaskSource, "reduce", watched)
+
+
 @pytest.mark.parametrize(("formula", "settings"), FITS)
-def test_methods_on_a_cluster(client, monkeypatch, formula, settings):
-    if settings.get("cov_type") != "HAC":
-        monkeypatch.setattr(DaskSource, "tables", lambda *_: pytest.fail("Rows were fetched."))
+def test_methods_on_a_cluster(client, no_rows_here, formula, settings):
     found = fr.fit(formula, partitioned(count=3), **settings)
     expected = fr.fit(formula, DATA, **settings)
     assert_same_fit(found, expected)
     assert str(found.summary()) == str(expected.summary())
+
+
+def test_the_band_of_lad_stays_on_the_cluster(client, no_rows_here):
+    data = sample(30_000)
+    found = fr.fit("y ~ x + z", partitioned(data, 3).persist(), "lad")
+    assert_close(found.params, fr.fit("y ~ x + z", data, "lad").params)
+
+
+def test_stochastic_descent_on_a_cluster(client, no_rows_here):
+    options = {"batch_size": 1, "epochs": 3, "tol": None}
+    found = fr.fit("y ~ x + z", partitioned(count=3), "gd", **options)
+    expected = fr.fit("y ~ x + z", in_chunks(DATA, 200), "gd", **options)
+    assert_close(found.params, expected.params)
+
+
+def test_slopes_on_a_cluster(client, no_rows_here):
+    found = fr.fit("y ~ x * g", partitioned(count=3))
+    assert_close(found.slopes(), fr.fit("y ~ x * g", DATA).slopes(), 1e-7)
+    with pytest.raises(fr.DataError, match="not an input"):
+        found.slopes("absent")
 
 
 def test_a_tree_with_empty_partitions_keeps_the_order():

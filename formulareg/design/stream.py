@@ -221,6 +221,9 @@ class StreamRows(DesignRows):
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
         return self._pass(FrameRows.blocks, fold, merge)
 
+    def nearby(self, job: Callable[[], State]) -> State:
+        return self.source.nearby(job)
+
     def gather(self, measure: Callable[[Block], Floats]) -> Floats:
         return np.concatenate(self._listed(lambda rows: map(measure, rows.blocks())), axis=-1)
 

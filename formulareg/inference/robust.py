@@ -52,7 +52,8 @@ def uncertainty(
         label = f"standard errors clustered in {' and '.join(f'{n:,}' for n in counts)} groups"
     elif cov_type == "HAC":
         lags = newey_west_lags(rows.nobs, lags)
-        covariance, label = _newey_west(rows, solution, lags), f"HAC standard errors (lags: {lags})"
+        covariance = rows.nearby(partial(_newey_west, rows, solution, lags))
+        label = f"HAC standard errors (lags: {lags})"
     else:
         covariance = _heteroskedastic(rows, solution, {"HC2": 1, "HC3": 2}.get(cov_type, 0))
         covariance = covariance.scaled(rows.nobs / df if cov_type == "HC1" else 1.0)

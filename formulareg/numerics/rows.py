@@ -55,6 +55,13 @@ class Rows(ABC):
         """
         return fold(self.blocks())
 
+    def nearby(self, job: Callable[[], State]) -> State:
+        """Run a job that holds rows, or reads them in order, in a process that rows may go to.
+
+        That may be another process, so the job must be free of side effects.
+        """
+        return job()
+
     def total(self, measure: Callable[[Block], State], merge: Merge[Any] = add) -> State:
         """One pass: the sum, or another merge, of a measure of each block."""
         return self.reduce(lambda blocks: reduce(merge, map(measure, blocks)), merge)
@@ -131,3 +138,6 @@ class MappedRows(Rows):
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
         change = self.change
         return self.rows.reduce(lambda blocks: fold(map(change, blocks)), merge)
+
+    def nearby(self, job: Callable[[], State]) -> State:
+        return self.rows.nearby(job)

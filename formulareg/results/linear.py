@@ -67,9 +67,8 @@ class LinearResult(Result):
         data = self._record.training
         name = by if isinstance(by, str) else getattr(by, "name", None) or "group"
         groups = None if by is None else (name, data.categories(by, "by="))
-        return slopes.slopes(
-            data.rows, self._solution, self._slope_uncertainty(), variables, at or {}, groups, alpha
-        )
+        fitted = data.rows, self._solution, self._slope_uncertainty()
+        return data.rows.nearby(lambda: slopes.slopes(*fitted, variables, at or {}, groups, alpha))
 
     def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
         """Refit on resampled rows, or on resampled clusters: those given, or else the fit's own."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from formulareg import progress
 from formulareg.sources.frames import PandasSource
 from formulareg.sources.table import Source, State, Table
 
@@ -46,6 +47,22 @@ class DaskSource(Source):
             states = [join(*states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
         return states[0].compute()
 
+    def nearby(self, job: Callable[[], State]) -> State:
+        from dask.base import get_scheduler
+
+        client = getattr(get_scheduler(), "__self__", None)
+        if client is None:  # A local scheduler has no cluster to keep the rows on.
+            return job()
+        future = client.submit(_on_worker, job, pure=False)
+        with progress.bar("On a worker", unit="s") as tick:
+            while True:
+                try:
+                    future.exception(timeout=1)
+                except TimeoutError:
+                    tick()
+                else:
+                    return future.result()
+
     def map_rows(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """A lazy Dask series or frame, partitioned as the data are."""
         frame, apply = self._select(names), partial(_apply, function, names)
@@ -62,6 +79,14 @@ class DaskSource(Source):
         shared = delayed(fold, pure=False, traverse=False)
         parts = self._select(names).to_delayed()
         return [delayed(_fold, pure=False)(shared, tuple(names), part) for part in parts]
+
+
+def _on_worker(job: Callable[[], State]) -> State:
+    from distributed import worker_client
+
+    # This gives up the task's thread, which the job's own passes may need.
+    with worker_client(), progress.showing(False):
+        return job()
 
 
 def _table(names: Sequence[str], partition: pd.DataFrame) -> Table:

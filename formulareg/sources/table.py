@@ -99,6 +99,10 @@ class Source(ABC):
         """One pass: fold each partition's chunks where they live, and merge in row order."""
         return fold(self.tables(names))
 
+    def nearby(self, job: Callable[[], State]) -> State:
+        """Run a job that reads the rows, on the cluster if they live on one."""
+        return job()
+
     def map_rows(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """Join the pandas objects, row for row, that a function gives for each chunk."""
         parts = [function(table) for table in self.tables(names) if len(table)]

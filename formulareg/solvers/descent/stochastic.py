@@ -44,7 +44,11 @@ class Stochastic:
         return self.automatic and len(slopes) == PATIENCE and min(slopes) > slopes[0] / 2
 
     def epoch(self, point: Point) -> Point:
-        reached = self.objective.at(point.coef + self._sweep(point), point.threshold)
+        # The sweep may draw from a copy of the generator, in another process.
+        move, self.generator = self.objective.working.rows.nearby(
+            lambda: (self._sweep(point), self.generator)
+        )
+        reached = self.objective.at(point.coef + move, point.threshold)
         if self.automatic:
             better = reached.smooth <= point.smooth * (1 + 64 * EPSILON)
             self.rate = min(self.rate * (AFTER_SUCCESS if better else AFTER_FAILURE), self.largest)

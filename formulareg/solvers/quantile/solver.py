@@ -66,7 +66,13 @@ def _constant(block: Block) -> Block:
 def minimise(
     rows: Rows, columns: Columns, output: int, q: float, start: Floats | None = None
 ) -> tuple[Optimum, float]:
-    """The optimum in working columns, and its check loss. `start` is a fit nearby."""
+    """The optimum in working columns, and its check loss. `start` is a fit close to it."""
+    return rows.nearby(partial(_minimise, rows, columns, output, q, start))
+
+
+def _minimise(
+    rows: Rows, columns: Columns, output: int, q: float, start: Floats | None
+) -> tuple[Optimum, float]:
     apply = partial(columns.apply, output)
     if not columns.rank:
         loss = rows.total(lambda block: check_loss(block, apply(block).y[0], q))
