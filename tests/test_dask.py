@@ -12,7 +12,7 @@ import formulareg as fr
 from formulareg.design.survey import head_of
 from formulareg.numerics.blocks import Block
 from formulareg.sources import open_source
-from formulareg.sources.partitions import DaskSource
+from formulareg.sources.partitions import DaskSource, _Shared
 from tests.chunked import FITS, assert_close, assert_same_fit, in_chunks, sample
 
 dd = pytest.importorskip("dask.dataframe")
@@ -107,6 +107,14 @@ def test_descent_and_cross_validation():
     found = fr.fit("y ~ x + z", frame, "gd")
     np.testing.assert_allclose(found.params, fr.fit("y ~ x + z", DATA).params, atol=1e-4)
     assert_same_fit(fr.fit("y ~ x + z", frame, "lasso"), fr.fit("y ~ x + z", DATA, "lasso"), 1e-7)
+
+
+def test_a_worker_passes_a_fold_on_without_looking_inside_it():
+    cache = {}
+    sent = pickle.dumps(_Shared(lambda tables: cache.setdefault("filled", tables)))
+    received = pickle.loads(sent)
+    assert received.fold("a table") == "a table"
+    assert pickle.dumps(received) == sent
 
 
 def test_the_heads_hold_no_rows():

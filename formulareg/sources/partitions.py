@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -76,9 +78,29 @@ class DaskSource(Source):
         from dask import delayed
 
         # As a node of its own the fold, which may hold a million levels, is in the graph once.
-        shared = delayed(fold, pure=False, traverse=False)
+        shared = delayed(_Shared(fold), pure=False, traverse=False)
         parts = self._select(names).to_delayed()
         return [delayed(_fold, pure=False)(shared, tuple(names), part) for part in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class _Shared:
+    """A fold that a worker passes on as the bytes that it came in.
+
+    Pickling it again, while a task fills its caches, can fail; Dask then waits for it for ever.
+    """
+
+    fold: Callable[[Iterator[Table]], Any]
+    pickled: bytes | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _unpickled, (self.pickled or cloudpickle.dumps(self.fold),)
+
+
+def _unpickled(pickled: bytes) -> _Shared:
+    return _Shared(pickle.loads(pickled), pickled)
 
 
 def _on_worker(job: Callable[[], State]) -> State:
@@ -97,10 +119,8 @@ def _apply(function: Callable[[Table], Any], names: Sequence[str], partition: pd
     return function(_table(names, partition))
 
 
-def _fold(
-    fold: Callable[[Iterator[Table]], State], names: Sequence[str], partition: pd.DataFrame
-) -> State:
-    return fold(iter([_table(names, partition)]))
+def _fold(shared: _Shared, names: Sequence[str], partition: pd.DataFrame) -> Any:
+    return shared.fold(iter([_table(names, partition)]))
 
 
 def _merge(merge: Callable[[State, State], State], first: State, *others: State) -> State:
