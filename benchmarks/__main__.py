@@ -3,13 +3,14 @@
 import sys
 import warnings
 
-from benchmarks import growth, headline, interfaces, shapes, sizes
+from benchmarks import growth, headline, interfaces, methods, shapes, sizes
 from benchmarks.timing import report
 
 SECTIONS = {
     "Headline jobs": headline.jobs,
     "Every method and function, at three sizes": sizes.jobs,
     "Other ways in": interfaces.jobs,
+    "The other methods through those ways": methods.jobs,
     "Awkward shapes": shapes.jobs,
 }
 

@@ -1,4 +1,4 @@
-"""Five columns and a text factor through each way in but pandas: OLS, then the other solvers."""
+"""OLS on five columns and a text factor, through each way in but pandas."""
 
 import subprocess
 import sys
@@ -9,10 +9,10 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LassoCV, LinearRegression, SGDRegressor
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -23,11 +23,6 @@ from benchmarks.timing import Job
 from formulareg.sklearn import FormulaRegressor
 
 FORMULA = formula(5) + " + g"
-ESTIMATORS = {
-    "knn": partial(KNeighborsRegressor, n_jobs=-1),
-    "gd": SGDRegressor,
-    "lasso": partial(LassoCV, cv=10),
-}
 FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -43,9 +38,9 @@ def file_of(rows, kind):
     return path
 
 
-def pipeline(estimator=LinearRegression):
+def pipeline(estimator=None):
     coder = make_column_transformer((OneHotEncoder(drop="first"), ["g"]), ("passthrough", names(5)))
-    return make_pipeline(coder, estimator())
+    return make_pipeline(coder, LinearRegression() if estimator is None else estimator)
 
 
 def fitting(data, read):
@@ -60,6 +55,21 @@ def fitting(data, read):
     }
 
 
+def decimal_commas(rows):
+    path = Path(FOLDER.name, "commas.csv")
+    pl.from_pandas(frame_of(rows)).write_csv(path, separator=";", decimal_comma=True)
+    return fitting(path, partial(pd.read_csv, sep=";", decimal=",")) | {
+        "ours": lambda: errors(fr.fit(FORMULA, fr.csv_file(path, decimal=",")))
+    }
+
+
+def bundled():
+    return {
+        "ours": lambda: fr.load_dataset("engel"),
+        "statsmodels": lambda: sm.datasets.engel.load_pandas().data,
+    }
+
+
 def adapter(rows):
     frame = frame_of(rows)
     return {
@@ -68,50 +78,27 @@ def adapter(rows):
     }
 
 
-def command_line(rows, method="ols"):
-    path, run = str(file_of(rows, "csv")), partial(subprocess.run, check=True, capture_output=True)
-    command = [sys.executable, "-m", "formulareg", "fit", FORMULA, path, "--method", method]
-    calls = {"ours": lambda: run(command)}
-    if peer := {"ols": "ols", "lad": "quantreg"}.get(method):
-        script = (
-            "import pandas, statsmodels.formula.api as smf\n"
-            f"print(smf.{peer}({FORMULA!r}, pandas.read_csv({path!r})).fit().summary())"
-        )
-        calls["a statsmodels script"] = lambda: run([sys.executable, "-c", script])
-    return calls
+def python(*arguments):
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
 
-def other_method(method, way):
-    """Fit 20,000 rows and predict a tenth as many."""
-    frame = frame_of(SIZES[1])
-    new = frame.iloc[::10]
-    data, read = {
-        "Polars": (pl.from_pandas(frame), pl.DataFrame.to_pandas),
-        "a CSV file": (file_of(len(frame), "csv"), pd.read_csv),
-        "`FormulaRegressor`": (frame, lambda given: given),
-    }[way]
-
-    def ours():
-        if data is frame:
-            return FormulaRegressor(FORMULA, method).fit(frame).predict(new)
-        return fr.fit(FORMULA, data, method).predict(new)
-
-    def sklearn():
-        rows = read(data)
-        return pipeline(ESTIMATORS[method]).fit(rows, rows.y).predict(new)
-
-    if method == "lad":
-        return {
-            "ours": ours,
-            "statsmodels": lambda: smf.quantreg(FORMULA, read(data)).fit().predict(new),
-        }
-    return {"ours": ours, "scikit-learn": sklearn}
+def command_line(rows):
+    path = str(file_of(rows, "csv"))
+    script = (
+        "import pandas, statsmodels.formula.api as smf\n"
+        f"print(smf.ols({FORMULA!r}, pandas.read_csv({path!r})).fit().summary())"
+    )
+    return {
+        "ours": partial(python, "-m", "formulareg", "fit", FORMULA, path),
+        "a statsmodels script": partial(python, "-c", script),
+    }
 
 
 PREPARERS = {
     "Polars": lambda rows: fitting(pl.from_pandas(frame_of(rows)), pl.DataFrame.to_pandas),
     "Arrow": lambda rows: fitting(pa.Table.from_pandas(frame_of(rows)), pa.Table.to_pandas),
     "A CSV file": lambda rows: fitting(file_of(rows, "csv"), pd.read_csv),
+    "`csv_file` with decimal commas": decimal_commas,
     "A Parquet file": lambda rows: fitting(file_of(rows, "parquet"), pd.read_parquet),
     "`FormulaRegressor`, fit and predict": adapter,
     "The command line": command_line,
@@ -119,16 +106,8 @@ PREPARERS = {
 
 
 def jobs():
-    found = [
+    return [
         Job(f"{name}, {count(rows)} rows", partial(prepare, rows))
         for name, prepare in PREPARERS.items()
         for rows in SIZES
-    ]
-    for method in ("lad", *ESTIMATORS):
-        found += [
-            Job(f"`{method}` through {way}, 20k rows", partial(other_method, method, way))
-            for way in ("Polars", "a CSV file", "`FormulaRegressor`")
-        ]
-        name = f"`{method}` through the command line, 20k rows"
-        found.append(Job(name, partial(command_line, SIZES[1], method)))
-    return found
+    ] + [Job("`load_dataset`", bundled)]

@@ -148,6 +148,11 @@ def neighbors(frame):
     }
 
 
+def errors_plot(frame):
+    table = fr.compare({n: formula(n) for n in range(1, 6)}, frame)
+    return {"ours": partial(draw(fr.plot_errors), table, None)}
+
+
 ON_RESULTS = {
     "`summary()`": (lambda r, _: str(r.summary()),) * 2,
     "`predict`": (lambda r, frame: r.predict(frame),) * 2,
@@ -197,6 +202,7 @@ PREPARERS = {
     "`split`": split,
     "`cross_validate`": partial(headline.cross_validation, columns=5),
     "`compare`": compare,
+    "`plot_errors`, saved": errors_plot,
     "`select`": select,
     "`anova(a, b)`": nested,
     "`bootstrap`, 20 times": bootstrap,
