@@ -99,10 +99,11 @@ class Model:
             raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
         if self.cov_type is not None:
             check_choice("cov_type", self.cov_type, COV_TYPES)
-            if METHODS[self.method].result is not LeastSquaresResult:
+            least_squares = METHODS[self.method].result is LeastSquaresResult
+            if self.cov_type != "cluster" and not least_squares:
                 raise DataError(
-                    f"cov_type and cluster belong to least squares, not to method={self.method!r}. "
-                    "For a linear method, use result.bootstrap(cluster=...)."
+                    f"cov_type belongs to least squares, not to method={self.method!r}. "
+                    "For a linear method, use result.bootstrap()."
                 )
         if (self.cov_type == "cluster") != (self.cluster is not None):
             raise DataError(
