@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral, Real
 from types import FrameType
@@ -34,13 +36,46 @@ class FormularegWarning(UserWarning):
     """The answer stands, but something about it needs attention."""
 
 
+_held: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
+_NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
+
+
 def warn(message: str) -> None:
     """Warn at the line of the user's program that called into the package."""
+    if (held := _held.get()) is not None:
+        held.append(message)
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FormularegWarning, stacklevel=level)
+
+
+class quietly:
+    """Holds back our warnings in this thread. Python's own filters are the whole process's.
+
+    It is a class so that no frame of contextlib stands between a warning and the user's line.
+    """
+
+    def __enter__(self) -> None:
+        self.messages: list[str] = []
+        self.token = _held.set(self.messages)
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        _held.reset(self.token)
+
+
+class warning_once(quietly):
+    """At the end, gives the first of each set of warnings that differ only in their numbers."""
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        super().__exit__(failure)
+        kinds: dict[str, str] = {}
+        for message in () if failure else self.messages:
+            kinds.setdefault(_NUMBER.sub("", message), message)
+        for message in kinds.values():
+            warn(message)
 
 
 def did_you_mean(name: object, known: Iterable[object]) -> str:
