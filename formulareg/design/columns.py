@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
+from itertools import combinations, groupby
 from math import prod
 from typing import Any
 
@@ -18,6 +21,7 @@ from formulareg.numerics.blocks import Layout
 
 MAX_COLUMNS = 5_000_000
 MAX_DENSE_COLUMNS = 25_000
+MANY_COLUMNS = 31  # A factor's term this wide is a set of fixed effects, not listed one by one.
 GROUP_FROM = 8  # From this many dummies, adding by code beats multiplying by zeros and ones.
 
 
@@ -121,10 +125,37 @@ class Design:
             axes = sorted(range(len(backwards)), key=lambda axis: self.is_dummies(backwards[axis]))
             grid = places.reshape([part.width for part in backwards]).transpose(axes)
             groups += list(grid.reshape(-1, self.cells(piece)))
-        intercept = () in self.terms
-        return Layout(
-            start, np.concatenate(dense), tuple(groups), np.concatenate(indicator), intercept
-        )
+        held = np.concatenate(dense), tuple(groups), np.concatenate(indicator)
+        return Layout(start, *held, () in self.terms, precedence=self._precedence())
+
+    def _precedence(self) -> Ints | None:
+        """Among terms of the same numeric variables, the widest come first, after their margins.
+
+        A factor that is constant within units then loses its coefficient, and no unit does.
+        """
+        if len(self.levels) < 2:
+            return None
+        written, order = list(dict.fromkeys(piece.term for piece in self.pieces)), []
+        for _, alike in groupby(written, lambda term: frozenset(term) - self.levels.keys()):
+            terms = list(alike)
+            by_variables = {frozenset(term): term for term in terms}
+            sorter, ready = TopologicalSorter[Term](), []
+            for term in terms:
+                sorter.add(term, *(by_variables[m] for m in _margins(term) if m in by_variables))
+            sorter.prepare()
+            while sorter.is_active():
+                for term in sorter.get_ready():
+                    heappush(ready, (-self._claim(term, by_variables), terms.index(term), term))
+                order.append(heappop(ready)[-1])
+                sorter.done(order[-1])
+        return None if order == written else np.concatenate([self.spans[term] for term in order])
+
+    def _claim(self, term: Term, terms: Collection[frozenset[str]]) -> float:
+        """The term's width. An experiment's interaction yields to blocks, as it does in R."""
+        width, variables = len(self.spans[term]), frozenset(term)
+        factors = variables & self.levels.keys()
+        crossed = len(factors) > 1 and all(variables - {name} in terms for name in factors)
+        return min(width, 1.5) if crossed and width < MANY_COLUMNS else width
 
     @cached_property
     def spans(self) -> dict[Term, Ints]:
@@ -166,6 +197,11 @@ class Design:
             name: dict(zip(each, range(len(each)), strict=True))
             for name, each in self.levels.items()
         }
+
+
+def _margins(term: Term) -> Iterator[frozenset[str]]:
+    """The variables of each term that this one contains."""
+    return (frozenset(some) for size in range(len(term)) for some in combinations(term, size))
 
 
 def spelled(level: Any) -> str:

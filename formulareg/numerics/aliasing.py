@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
-from formulareg.numerics.arrays import Bools, Floats, Ints, Matrix, sparse
+from formulareg.numerics.arrays import Bools, Floats, Ints, Matrix, scale_rows, sparse
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.cholesky import invert_upper
 
 # A row is off the span if it breaks a dependence by more than this share of its own terms.
 OFF_SPAN = 1e-10
 ROUNDING_SHARE = 1e-14  # What rounding leaves in a dependence for a column that is not in it.
+LIGHT_ROW_ROUNDING = 1e-12  # What it may leave of a whole dependence, in the weighted norm.
 NEGLIGIBLE_SHARE = 1e-9  # A column that adds less to a dependence takes no part in it.
 
 
@@ -24,11 +25,19 @@ class Span:
     # (2, p) Random mixtures of the dependences, and of the columns that were all zero. A row
     # that breaks any dependence breaks the mixture, and two vectors stay small at any rank.
     probes: Floats | None = None
+    # (p, d) Combinations of the columns that vanish, each with a 1 at its own aliased column.
+    dependences: Matrix | None = field(default=None, metadata={"saved": False})
 
     @classmethod
     def from_null_vectors(
-        cls, aliased: Bools, null: Matrix | None, norms: Floats, total_weight: float
+        cls,
+        aliased: Bools,
+        null: Matrix | None,
+        norms: Floats,
+        total_weight: float,
+        unevenness: float = 1.0,
     ) -> Span:
+        """`unevenness` is the total weight over that of the lightest row."""
         if not aliased.any():
             return cls(aliased)
         generator = np.random.default_rng(0)
@@ -41,7 +50,9 @@ class Span:
             probes[0, np.abs(probes[0]) * norms < ROUNDING_SHARE] = 0
             # Scaled so that the terms of a typical training row are of size one.
             probes[0] /= np.linalg.norm(probes[0] * norms) / np.sqrt(total_weight) or 1.0
-        return cls(aliased, probes)
+            # The dependences hold in the weighted norm, so a light row may break them by more.
+            probes[0] /= max(1.0, LIGHT_ROW_ROUNDING * np.sqrt(unevenness) / OFF_SPAN)
+        return cls(aliased, probes, null)
 
     @property
     def rank(self) -> int:
@@ -58,39 +69,44 @@ class Span:
         return broken | (on_empty_columns > 0)
 
 
-def move_aliasing_to_later_columns(null: Matrix, norms: Floats) -> tuple[Ints, Matrix]:
-    """The last column of each dependence, and the projection that zeroes their coefficients.
+def by_precedence(
+    null: Matrix, aliased: Ints, norms: Floats, precedence: Ints | None
+) -> tuple[Ints, Matrix]:
+    """The last column of each dependence, and the dependences (p, d) with the identity in those.
 
-    Absorbing a factor eliminates it first, wherever it stands in the formula. Reducing the null
-    vectors (p, d) to echelon form from the bottom restores the rule that the later column goes.
+    A factorisation takes the columns in an order of its own. Reducing its null vectors to echelon
+    form from the bottom gives the order of `precedence`, or else that of the columns.
     """
-    scale = np.where(norms > 0, norms, 1.0)
-    null = null.tocsc()
+    order = np.arange(len(norms)) if precedence is None else precedence
+    scale, places = np.where(norms > 0, norms, 1.0)[order], order.argsort()
+    null = sparse().csr_array(null)
+    ordered = null[order].tocsc()
     by_last: dict[int, tuple[Ints, Floats]] = {}
-    for start, stop in zip(null.indptr[:-1], null.indptr[1:], strict=True):
-        rows, values = _tidy(null.indices[start:stop], null.data[start:stop], scale)
+    for own, (start, stop) in zip(places[aliased], pairwise(ordered.indptr), strict=True):
+        rows, values = _tidy(ordered.indices[start:stop], ordered.data[start:stop], scale, own)
         while int(rows[-1]) in by_last:
             other_rows, other_values = by_last[int(rows[-1])]
             both = np.concatenate([values, -values[-1] * other_values])
-            rows, values = _tidy(np.concatenate([rows, other_rows]), both, scale)
+            rows, values = _tidy(np.concatenate([rows, other_rows]), both, scale, own)
         by_last[int(rows[-1])] = rows, values / values[-1]
-    aliased = np.array(sorted(by_last))
-    vectors = [by_last[last] for last in aliased]
-    starts = np.cumsum([0, *(len(rows) for rows, _ in vectors)])
-    rows, values = map(np.concatenate, zip(*vectors, strict=True))
-    echelon = sparse().csc_array((values, rows, starts), shape=null.shape).tocsr()
-    inverse = invert_upper(echelon[aliased].toarray())
-    identity = sparse().eye_array(len(norms), format="csr")
-    staying = np.ones(len(norms))
+    lasts = order[sorted(by_last)]
+    return lasts, null @ sparse().csr_array(np.linalg.inv(null[lasts].toarray()))
+
+
+def without_aliased(coefficients: Matrix, aliased: Ints, dependences: Matrix) -> Matrix:
+    """(p, s) Coefficients that fit the same values, and are zero in the aliased columns."""
+    staying = np.ones(coefficients.shape[0])
     staying[aliased] = 0
-    project = identity - echelon @ sparse().csr_array(inverse) @ identity[aliased]
-    return aliased, sparse().diags_array(staying).tocsr() @ project
+    return scale_rows(coefficients - dependences @ coefficients[aliased], staying)
 
 
-def _tidy(rows: Ints, values: Floats, scale: Floats) -> tuple[Ints, Floats]:
-    """A sparse vector in order, with repeated entries summed and negligible ones dropped."""
+def _tidy(rows: Ints, values: Floats, scale: Floats, own: int) -> tuple[Ints, Floats]:
+    """A sparse vector in order, with repeated entries summed and negligible ones dropped.
+
+    Its `own` column counts however small it is, as a time since an event is beside a clock's.
+    """
     largest = np.abs(values * scale[rows]).max()
     rows, places = np.unique(rows, return_inverse=True)
     values = np.bincount(places, values).astype(float, copy=False)
-    matters = np.abs(values * scale[rows]) > NEGLIGIBLE_SHARE * largest
+    matters = np.abs(values * scale[rows]) > NEGLIGIBLE_SHARE * largest * (rows != own)
     return rows[matters], values[matters]

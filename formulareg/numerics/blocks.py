@@ -23,6 +23,8 @@ class Layout:
     indicator: Bools  # (p,) The 0/1 columns that come from factors alone, and the intercept.
     intercept: bool  # Whether column 0 is all ones. It is then dense.
     outputs: int = 1
+    # (p,) The order in which dependent columns keep their coefficients, if not their own.
+    precedence: Ints | None = None
 
     @property
     def block_rows(self) -> int:

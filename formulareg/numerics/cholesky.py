@@ -13,26 +13,30 @@ SMALLEST_PIVOT = 1e-10
 UNRELIABLE_GROWTH = 1e13
 
 
-def ordered_cholesky(matrix: Floats, columns: Floats | None = None) -> tuple[Floats, Floats]:
+def ordered_cholesky(
+    matrix: Floats, floors: Floats | None = None, columns: Floats | None = None
+) -> tuple[Floats, Floats]:
     """Upper R with R'R = matrix, and its inverse, for columns that were scaled to unit norm.
 
-    A column that the earlier ones explain gets a row of zeros in R, and a column of zeros in the
-    inverse. In the recursion, `columns` gives the present columns in terms of the original ones.
+    A column that the earlier ones explain, to within its entry of `floors`, gets a row of zeros
+    in R and a column of zeros in the inverse. In the recursion, `columns` gives the present
+    columns in terms of the original ones.
     """
     size = len(matrix)
     if size == 0:
         return matrix, matrix
+    floors = np.full(size, SMALLEST_PIVOT) if floors is None else floors
     factor, failed = lapack.dpotrf(matrix)
-    if not failed and factor.diagonal().min() ** 2 > SMALLEST_PIVOT:
+    if not failed and (factor.diagonal() ** 2 > floors).all():
         inverse = invert_upper(factor) if columns is None else columns @ invert_upper(factor)
         if np.einsum("ij,ij->j", inverse, inverse).max() < UNRELIABLE_GROWTH:
             return factor, inverse
     columns = np.eye(size) if columns is None else columns
     factor, inverse, half = np.zeros((size, size)), np.zeros(columns.shape), size // 2
-    if matrix.diagonal().max() <= SMALLEST_PIVOT or size == 1:
+    if (matrix.diagonal() <= floors).all() or size == 1:
         return factor, inverse
     factor[:half, :half], inverse[:, :half] = ordered_cholesky(
-        matrix[:half, :half], columns[:, :half]
+        matrix[:half, :half], floors[:half], columns[:, :half]
     )
     kept = factor.diagonal().nonzero()[0]
     if len(kept):
@@ -40,7 +44,9 @@ def ordered_cholesky(matrix: Floats, columns: Floats | None = None) -> tuple[Flo
         factor[kept, half:] = lapack.dtrtrs(leading, matrix[kept, half:], trans=1)[0]
     border = factor[kept, half:]
     factor[half:, half:], inverse[:, half:] = ordered_cholesky(
-        matrix[half:, half:] - border.T @ border, columns[:, half:] - inverse[:, kept] @ border
+        matrix[half:, half:] - border.T @ border,
+        floors[half:],
+        columns[:, half:] - inverse[:, kept] @ border,
     )
     return factor, inverse
 

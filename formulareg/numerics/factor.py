@@ -15,7 +15,7 @@ from operator import add
 import numpy as np
 
 from formulareg.errors import DataError
-from formulareg.numerics.aliasing import Span, move_aliasing_to_later_columns
+from formulareg.numerics.aliasing import Span, by_precedence, without_aliased
 from formulareg.numerics.arrays import (
     EPSILON,
     Bools,
@@ -124,13 +124,17 @@ class Attempt:
         self.small = gram.size * held <= SMALL_JOB_CELLS
         self.lift, self.matrix, self.levels_present = _working_columns(basis), gram.matrix, 0
         self.squares = gram.matrix.diagonal()[:count].copy()
+        self.levels: Matrix | None = None
+        self.empty_levels = basis.free[:0]
         if basis.absorbed is not None:
             self._absorb(layout.groups[basis.absorbed])
-        # A working column that is all rounding must not serve as a pivot.
-        self.vanished = self.squares <= ROUNDING**2 * self._sizes(self.lift)
+        # A column that keeps no more than its rounding must not serve as a pivot.
+        rounding = ROUNDING**2 * self._sizes(self.lift)
+        self.vanished = self.squares <= rounding
         self.scale = 1 / np.sqrt(np.where(self.vanished, np.inf, self.squares))
         scaled = self.matrix[:count, :count] * self.scale * self.scale[:, None]
-        self.upper, inverse = ordered_cholesky(scaled)
+        floors = np.maximum(rounding * self.scale**2, SMALLEST_PIVOT)
+        self.upper, inverse = ordered_cholesky(scaled, floors)
         self.kept = self.upper.diagonal().nonzero()[0]
         if len(self.kept) < count:
             inverse = inverse[np.ix_(self.kept, self.kept)]
@@ -198,6 +202,20 @@ class Attempt:
         aliased[~settled] = noise
         self.aliased, self.weak = doubtful[aliased], unsettled[~noise]
         self.residuals = residuals[:, ~noise].T
+        self._restore_misled()
+
+    def _restore_misled(self) -> None:
+        """Start again with the columns that were regressed on what has proved to be rounding.
+
+        Such a regression has huge coefficients, beside which any residual looks like rounding.
+        """
+        basis, aliased = self.basis, self.basis.free[self.aliased]
+        if not len(basis.replaced):
+            return
+        leaning = (basis.combinations[:, aliased] != 0) & (basis.replaced[:, None] != aliased)
+        if len(misled := basis.replaced[leaning.any(axis=1)]):
+            self.weak = basis.free.searchsorted(misled)
+            self.residuals = (misled[:, None] == np.arange(basis.layout.width)).astype(float)
 
     def better_basis(self) -> Basis:
         basis, columns = self.basis, self.basis.free[self.weak]
@@ -217,17 +235,17 @@ class Attempt:
 
     def factor(self) -> Factor:
         basis, kept, count = self.basis, self.kept, len(self.squares)
-        lift, levels = self.lift if len(kept) == count else self.lift[:, kept], None
+        lift, levels = self.lift if len(kept) == count else self.lift[:, kept], self.levels
         aliased: Ints = basis.free[self.aliased]
         null = self._null_vectors() if len(aliased) else None
-        if basis.absorbed is not None:
-            levels = self.levels
-            if null is not None:
-                aliased, project = move_aliasing_to_later_columns(null, self.norms)
-                lift, levels = project @ lift, project @ levels
-            aliased = np.concatenate([aliased, self.empty_levels])
+        precedence = basis.layout.precedence
+        if null is not None and (levels is not None or precedence is not None):
+            aliased, null = by_precedence(null, aliased, self.norms, precedence)
+            lift = without_aliased(lift, aliased, null)
+            levels = None if levels is None else without_aliased(levels, aliased, null)
         mask: Bools = np.zeros(basis.layout.width, dtype=bool)
-        mask[aliased] = True
+        mask[aliased] = mask[self.empty_levels] = True
+        unevenness = self.gram.weight / self.gram.lightest
         return Factor(
             basis=basis,
             gram=self.gram,
@@ -235,7 +253,7 @@ class Attempt:
             lift=lift,
             root=self.root,
             levels=levels,
-            span=Span.from_null_vectors(mask, null, self.norms, self.gram.weight),
+            span=Span.from_null_vectors(mask, null, self.norms, self.gram.weight, unevenness),
             norms=self.norms,
             output_products=self.matrix[count:, kept],
             cancellation=self._cancellation(),

@@ -127,6 +127,10 @@ def cross_products(basis: Basis, blocks: Iterable[Block]) -> Gram:
         return sums.gram()
 
 
+def _lightest(weights: Floats | None) -> float:
+    return 1.0 if weights is None else weights.min() or weights[weights > 0].min(initial=np.inf)
+
+
 def _product(a: Floats | None, b: Floats | None) -> Floats | None:
     return b if a is None else a if b is None else a * b
 
@@ -154,7 +158,7 @@ class _Sums:
     def add(self, block: Block) -> None:
         self.size += len(block)
         self.weight += len(block) if block.weights is None else block.weights.sum()
-        self.lightest = min(self.lightest, 1.0 if block.weights is None else block.weights.min())
+        self.lightest = min(self.lightest, _lightest(block.weights))
         table = self.basis.apply(block)
         root = None if block.weights is None else np.sqrt(block.weights)
         if root is not None:

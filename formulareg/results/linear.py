@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import term_name
+from formulareg.design.columns import MANY_COLUMNS, term_name
 from formulareg.errors import DataError, check_fraction
 from formulareg.inference import bootstrap, hypotheses, slopes
 from formulareg.inference.hypotheses import WaldTest
@@ -29,7 +29,6 @@ from formulareg.results.record import fact
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers.least_squares import constant_coefficients
 
-FOLD_FROM = 31  # A factor's term with this many columns takes one line in a table.
 MAX_COVARIANCE_WIDTH = 12_000  # Its matrix takes 1.2 GB.
 
 
@@ -132,7 +131,7 @@ class LinearResult(Result):
         return {
             term_name(term): span
             for term, span in design.spans.items()
-            if len(span) >= FOLD_FROM and any(name in design.levels for name in term)
+            if len(span) >= MANY_COLUMNS and any(name in design.levels for name in term)
         }
 
     def _listed_columns(self) -> dict[str, Floats]:
