@@ -72,7 +72,7 @@ def test_frequencies_refuse_code_that_would_ignore_them(d, term):
 def test_the_callers_variable_never_stands_in_for_a_column(d):
     x = np.ones(8)
     with pytest.raises(fr.DataError, match="'x'"):
-        fr.fit("y ~ x", d).predict(d[["z"]].assign(X=x))
+        fr.fit("y ~ x", d).predict(d[["z"]].assign(other=x))
 
 
 def test_constants_are_fixed_at_the_fit(d):

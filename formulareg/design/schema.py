@@ -13,6 +13,7 @@ from formulareg.design.frame import Frame, Roles
 from formulareg.design.variables import Variable, computed_columns
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
+from formulareg.sources.text import Spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Schema:
     def source(self, data: Any) -> Source:
         """Further rows. In a file, the level "01" must stay text even if no other is there."""
         text = [name for name in self.columns if self.forms[name].content == "text"]
-        return open_source(data).as_text(text)
+        return open_source(data).expecting(dict.fromkeys(text, Spelling()), self.columns)
 
     def frame(self, table: Table, roles: Roles) -> Frame:
         """Evaluate the variables on further rows, learning nothing."""

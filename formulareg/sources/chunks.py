@@ -20,7 +20,7 @@ class FunctionSource(Source):
         first = self._first()
         if first is None:
             raise DataError("The function gave no tables. It must return a fresh iterator of them.")
-        self.names = first.names
+        self.header = first.header
 
     def whole(self, names: Sequence[str]) -> None:
         return None
@@ -31,8 +31,7 @@ class FunctionSource(Source):
             for chunk in self._chunks():
                 if not chunk.names:
                     continue
-                chunk.require(names)
-                table = chunk.whole(names)
+                table = chunk.expecting(self.spellings, self.apart).whole(names)
                 numbers = pd.RangeIndex(rows, rows + len(table))
                 if len(table) and not own_labels:
                     if _is_default(table.index):

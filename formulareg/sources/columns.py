@@ -74,10 +74,8 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
 
 
 def as_times(values: Any) -> pd.Series:
-    """Dates or durations of any backend in pandas' own types. Mixed time zones become UTC."""
+    """Dates or durations in pandas' own types. A period is its start; mixed zones become UTC."""
     series = pd.Series(values, copy=False)
-    if isinstance(series.dtype, pd.ArrowDtype):
-        return series.array.__arrow_array__().to_pandas(date_as_object=False).set_axis(series.index)
     if series.dtype == object:
         series = series.infer_objects()
     if isinstance(series.dtype, pd.PeriodDtype):

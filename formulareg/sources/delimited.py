@@ -16,7 +16,6 @@ from formulareg.sources import files as disk
 from formulareg.sources.cells import ColumnType, Notation
 from formulareg.sources.dialect import Sheet
 from formulareg.sources.files import FileSource, find_files
-from formulareg.sources.frames import from_arrow
 from formulareg.sources.table import Source, Table
 
 Path = str | os.PathLike[str]
@@ -83,6 +82,9 @@ class CsvSource(FileSource):
         headers = [[name for name in sheet.header if name] for sheet in sheets]
         super().__init__([sheet.file for sheet in sheets], headers)
 
+    def expecting(self, spellings: Any, apart: Any) -> CsvSource:
+        return self.as_text(list(spellings))
+
     def as_text(self, names: Sequence[str]) -> CsvSource:
         if all(name in self.types and not self.types[name].possible for name in names):
             return self  # With what it has read.
@@ -101,7 +103,7 @@ class CsvSource(FileSource):
         self._find_types(names)
         start = 0
         for cells in self._shown(self._cells([*names, *copied])):
-            table = self._table(cells, names, start)
+            table = self._chunk(cells, names, start)
             text = cells.select(range(len(names), len(names) + len(copied)))
             columns = {name: text[at].to_pandas().array for at, name in enumerate(copied)}
             yield table, pd.DataFrame(columns, table.index)
@@ -124,7 +126,7 @@ class CsvSource(FileSource):
             return Table({name: pd.Series(dtype=float) for name in names}, pd.RangeIndex(0))
         parts = zip(names, zip(*chunks, strict=True), strict=True)
         columns = {name: self._joined(name, each) for name, each in parts}
-        return from_arrow(pa.table(columns)).labelled(pd.RangeIndex(self.rows or 0))
+        return self._from_arrow(pa.table(columns)).labelled(pd.RangeIndex(self.rows or 0))
 
     def _joined(self, name: str, parts: Sequence[tuple[str, Any]]) -> Any:
         """A column from its parts, unless a late cell has changed what the early ones mean."""
@@ -144,7 +146,7 @@ class CsvSource(FileSource):
     def _numbered(self, names: Sequence[str]) -> Iterator[Table]:
         start = 0
         for cells in self._cells(names):
-            yield self._table(cells, names, start)
+            yield self._chunk(cells, names, start)
             start += len(cells)
 
     def _find_types(self, names: Sequence[str]) -> None:
@@ -171,8 +173,10 @@ class CsvSource(FileSource):
             for batch in sheet.batches(names, rows):
                 yield batch.rename_columns(labels)
 
-    def _table(self, cells: Any, names: Sequence[str], start: int) -> Table:
+    def _chunk(self, cells: Any, names: Sequence[str], start: int) -> Table:
         import pyarrow as pa
 
         columns = {name: self.types[name].values(cells[at]) for at, name in enumerate(names)}
-        return from_arrow(pa.table(columns)).labelled(pd.RangeIndex(start, start + len(cells)))
+        return self._from_arrow(pa.table(columns)).labelled(
+            pd.RangeIndex(start, start + len(cells))
+        )

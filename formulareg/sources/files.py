@@ -12,9 +12,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import pandas as pd
+
 from formulareg import progress
 from formulareg.errors import DataError, did_you_mean
 from formulareg.sources.table import Source, Table
+from formulareg.sources.text import Header
 
 Item = TypeVar("Item")
 
@@ -117,7 +120,7 @@ class FileSource(Source):
         self.files, self.headers = files, headers
         first = set(headers[0])
         later = dict.fromkeys(name for header in headers for name in header if name not in first)
-        self.names = (*headers[0], *later)
+        self.header = Header((*headers[0], *later))
         self._held: Table | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,8 +137,8 @@ class FileSource(Source):
     @abstractmethod
     def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]: ...
 
-    def require(self, names: Sequence[str]) -> None:
-        super().require(names)
+    def require(self, names: Sequence[str]) -> list[int]:
+        places = super().require(names)
         for file, header in zip(self.files, self.headers, strict=True):
             for name in names:
                 if (count := header.count(name)) != 1:
@@ -143,6 +146,10 @@ class FileSource(Source):
                         f"{file.path} has {count or 'no'} columns named {name!r}, unlike the other "
                         "files. Give each file that column once, or leave that file out."
                     )
+        return places
+
+    def _from_arrow(self, table: Any) -> Table:
+        return self._table(table.column_names, table.columns, pd.RangeIndex(len(table)))
 
     def whole(self, names: Sequence[str]) -> Table | None:
         self._check(names)

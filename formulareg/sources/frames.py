@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError, listing
+from formulareg.sources.convert import converted, from_arrow
 from formulareg.sources.table import Source, Table
+from formulareg.sources.text import Header, Spelling
 
 ROWS_IN_CACHE = 4096
 _ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_header = lru_cache(maxsize=64)(Header)
 
 
 def in_memory(data: Any) -> MemorySource:
@@ -38,8 +43,6 @@ def _copies_on_write() -> bool:
 
 def detached(series: pd.Series) -> pd.Series:
     """The Series, out of reach of the caller's later edits."""
-    if isinstance(dtype := series.dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        return _arrow_column(series.array.__arrow_array__(), series.index)  # A dictionary.
     return series if _copies_on_write() else series.copy()
 
 
@@ -66,43 +69,42 @@ class WithColumns(MemorySource):
     """A table in memory with further columns, matched by position."""
 
     def __init__(self, source: Source, added: Mapping[str, np.ndarray]) -> None:
-        self.source, self.added, self.names = source, added, (*source.names, *added)
+        self.source, self.added, self.header = source, added, Header((*source.names, *added))
 
     def whole(self, names: Sequence[str]) -> Table:
         table = self.source.whole([name for name in names if name not in self.added])
         assert table is not None
         wanted = (name for name in names if name in self.added)
-        added = {name: aligned(name, np.array(self.added[name]), table.index) for name in wanted}
+        added = {n: aligned(n, own_vector(n, self.added[n]), table.index) for n in wanted}
         return Table(table.columns | added, table.index)
 
 
 class PandasSource(MemorySource):
-    def __init__(self, frame: pd.DataFrame, labels: list[Any] | None = None) -> None:
-        self.frame, self.labels = frame, labels or frame.columns.tolist()
-        self.names = tuple(map(str, self.labels))
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame, self.labels = frame, frame.columns.tolist()
+        self.header = _header(tuple(map(str, self.labels)))
 
     def whole(self, names: Sequence[str]) -> Table:
-        label_of = dict(zip(self.names, self.labels, strict=True))
-        columns = {name: detached(self.frame[label_of[name]]) for name in names}
-        if len(index := self.frame.index.view()) > 10 * ROWS_IN_CACHE:
-            columns = _unstrided(columns)
-        return Table(columns, index)
+        columns = [detached(self.frame[self.labels[at]]) for at in self.require(names)]
+        table = self._table(names, columns, index := self.frame.index.view())
+        return Table(_unstrided(table.columns), index) if len(index) > 10 * ROWS_IN_CACHE else table
 
     def snapshot(self) -> Source:
-        if not _copies_on_write():
-            return self
-        return PandasSource(self.frame.copy(deep=False), self.labels)
+        source = copy.copy(self)
+        source.frame = self.frame.copy(deep=False) if _copies_on_write() else self.frame
+        return source
 
 
 class DictSource(MemorySource):
     """Columns by name. Single values stand for every row, so a dict of them is one row."""
 
     def __init__(self, columns: Mapping[Any, Any], index: pd.Index | None = None) -> None:
-        self.columns = {str(name): values for name, values in columns.items()}
-        self.names, self.index = tuple(self.columns), index
+        self.columns, self.index = list(columns.values()), index
+        self.header = _header(tuple(map(str, columns)))
 
     def whole(self, names: Sequence[str]) -> Table:
-        given = {name: _own_column(name, self.columns[name]) for name in names or self.names[:1]}
+        places = zip(names or self.names[:1], self.require(names) or [0], strict=False)
+        given = {name: _own_column(name, self.columns[at]) for name, at in places}
         lengths = {name: len(column) for name, column in given.items() if column.ndim}
         if len(set(lengths.values())) > 1:
             sizes = listing(f"{name}: {length}" for name, length in lengths.items())
@@ -111,7 +113,7 @@ class DictSource(MemorySource):
         index = indexes[0] if indexes else self.index
         if index is None:
             index = pd.RangeIndex(max(lengths.values(), default=1))
-        return Table({name: aligned(name, given[name], index) for name in names}, index)
+        return self._table(names, [aligned(name, given[name], index) for name in names], index)
 
 
 def _own_column(name: str, values: Any) -> Any:
@@ -122,7 +124,7 @@ def _own_column(name: str, values: Any) -> Any:
     if type(values).__module__.startswith(("polars", "pyarrow")):
         import pyarrow as pa
 
-        return from_arrow(pa.table({name: values})).columns[name]
+        return from_arrow(pa.table({name: values})[0], Spelling(exact=True))
     if isinstance(values, np.ma.MaskedArray):
         return pd.Series(values).to_numpy()
     try:
@@ -172,7 +174,7 @@ def own_vector(name: str, values: Any) -> Any:
         raise DataError(
             f"{name} must be a column's name or one value for each row, not {values!r}."
         )
-    return column
+    return converted(column)
 
 
 class NarwhalsSource(MemorySource):
@@ -184,47 +186,23 @@ class NarwhalsSource(MemorySource):
             if not hasattr(data, "__arrow_c_array__") or not hasattr(data, "column_names"):
                 raise DataError(
                     f"Cannot read data of type {type(data).__name__}. Pass a pandas, Polars or "
-                    "Arrow table, a dict of columns, the path of a CSV or Parquet file, a Dask "
-                    "DataFrame, or a function that returns an iterator of tables."
+                    "Arrow table, a dict of columns, the path of a file, a Dask DataFrame, "
+                    "or a function that returns an iterator of tables."
                 )
             import pyarrow as pa
 
             self.frame = narwhals.from_native(pa.table(data))
-        self.names = tuple(self.frame.collect_schema().names())
+        self.header = _header(tuple(self.frame.collect_schema().names()))
 
     def whole(self, names: Sequence[str]) -> Table:
-        chosen = self.frame.select(*(names or self.names[:1]))
+        stored = [self.header.stored[at] for at in self.require(names) or [0]]
+        chosen = self.frame.select(*dict.fromkeys(stored))
         chosen = chosen.collect() if hasattr(chosen, "collect") else chosen
-        table = from_arrow(chosen.to_arrow())
-        for name, dtype in chosen.schema.items():
-            if hasattr(dtype, "categories"):  # An older Polars gives Arrow an Enum as unordered.
-                table.columns[name] = table.columns[name].cat.set_categories(dtype.categories, True)
-        return table
-
-
-def from_arrow(table: Any, start: int = 0) -> Table:
-    """An Arrow table or batch as a Table whose rows are numbered from `start`."""
-    index = pd.RangeIndex(start, start + table.num_rows)
-    named = zip(table.column_names, table.columns, strict=True)
-    return Table({name: _arrow_column(column, index) for name, column in named}, index)
-
-
-def _arrow_column(column: Any, index: pd.Index) -> Any:
-    import pyarrow as pa
-
-    kind = column.type
-    whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-    if pa.types.is_floating(kind) or (whole and not column.null_count):
-        return column.to_numpy(zero_copy_only=False)
-    if pa.types.is_timestamp(kind):
-        return column.to_pandas().set_axis(index)
-    if pa.types.is_dictionary(kind):
-        signed = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)  # For older Arrows.
-        series = column.cast(signed).to_pandas().set_axis(index)
-        if kind.ordered:
-            return series
-        # Such a dictionary is in order of appearance, which must not choose the reference level.
-        return series.cat.reorder_categories(series.cat.categories.sort_values())
-    if pa.types.is_string_view(kind):
-        column = column.cast(pa.large_string())
-    return pd.Series(pd.arrays.ArrowExtensionArray(column), index=index, copy=False)
+        arrow, dtypes, columns = chosen.to_arrow(), chosen.schema, []
+        for name in stored:
+            column = arrow[name]
+            if hasattr(dtypes[name], "categories"):  # Some Polars give Arrow an Enum as unordered.
+                column = from_arrow(column, Spelling(exact=True))
+                column = column.set_categories(dtypes[name].categories, ordered=True)
+            columns.append(column)
+        return self._table(names, columns, pd.RangeIndex(len(arrow)))

@@ -13,7 +13,6 @@ import pandas as pd
 from formulareg.errors import DataError
 from formulareg.sources import files as disk
 from formulareg.sources.files import File, FileSource
-from formulareg.sources.frames import from_arrow
 from formulareg.sources.table import Table
 
 BUFFER_BYTES = 2**20  # Without a buffer, Arrow loads a row group's column whole, however long.
@@ -62,14 +61,14 @@ class ParquetSource(FileSource):
         if self.rows * 8 * max(len(names), 1) > disk.SMALL_BYTES:
             return None
         schema = self._schema(names)
-        return self._table(pa.Table.from_batches(self._batches(schema), schema), names, 0)
+        return self._chunk(pa.Table.from_batches(self._batches(schema), schema), names, 0)
 
     def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]:
         import pyarrow as pa
 
         start = 0
         for batch in self._batches(self._schema(names)):
-            yield self._table(pa.Table.from_batches([batch]), names, start)
+            yield self._chunk(pa.Table.from_batches([batch]), names, start)
             start += len(batch)
 
     def _schema(self, names: Sequence[str]) -> Any:
@@ -118,7 +117,7 @@ class ParquetSource(FileSource):
                     pairs = zip(columns, schema.types, strict=True)
                     yield pa.record_batch([each.cast(kind) for each, kind in pairs], schema=schema)
 
-    def _table(self, arrow: Any, names: Sequence[str], start: int) -> Table:
+    def _chunk(self, arrow: Any, names: Sequence[str], start: int) -> Table:
         import pyarrow as pa
 
         index = self.numbers[start : start + len(arrow)]
@@ -127,7 +126,7 @@ class ParquetSource(FileSource):
             index = index.set_index(self.index_columns).index
             index = index.set_names([None if n.startswith("__") else n for n in self.index_columns])
         coded = [name for name in names if pa.types.is_dictionary(arrow[name].type)]
-        plain = from_arrow(arrow.select([name for name in names if name not in coded]))
+        plain = self._from_arrow(arrow.select([name for name in names if name not in coded]))
         factors = {n: pd.Series(_categories(arrow[n], n in self.categorical), index) for n in coded}
         return Table(plain.labelled(index).columns | factors, index).select(names)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -14,6 +14,9 @@ import pandas as pd
 from formulareg import progress
 from formulareg.sources.frames import PandasSource
 from formulareg.sources.table import Source, State, Table
+from formulareg.sources.text import Header, Spelling
+
+Reader = Callable[[pd.DataFrame], Table]
 
 FAN_IN = 8  # States in one merge: a shallow tree, and no worker holds many at once.
 
@@ -23,14 +26,15 @@ class DaskSource(Source):
 
     def __init__(self, frame: Any) -> None:
         self.frame = frame
-        self.names = tuple(map(str, frame.columns))
+        self.header = Header(tuple(map(str, frame.columns)))
 
     def whole(self, names: Sequence[str]) -> None:
         return None
 
     def tables(self, names: Sequence[str]) -> Iterator[Table]:
         """The one way in which rows come to this process: a partition at a time."""
-        return (_table(names, part.compute()) for part in self._select(names).to_delayed())
+        read = self._reader(names)
+        return (read(part.compute()) for part in self._select(names).to_delayed())
 
     def each(self, names: Sequence[str], function: Callable[[Table], State]) -> Iterator[State]:
         for task in self._folds(names, lambda tables: [function(t) for t in tables if len(t)]):
@@ -67,20 +71,22 @@ class DaskSource(Source):
 
     def map_rows(self, names: Sequence[str], function: Callable[[Table], Any]) -> Any:
         """A lazy Dask series or frame, partitioned as the data are."""
-        frame, apply = self._select(names), partial(_apply, function, names)
+        frame, apply = self._select(names), partial(_apply, function, self._reader(names))
         return frame.map_partitions(apply, meta=apply(frame._meta))
 
     def _select(self, names: Sequence[str]) -> Any:
-        label_of = dict(zip(self.names, self.frame.columns, strict=True))
-        return self.frame[[label_of[name] for name in names or self.names[:1]]]
+        return self.frame[list(self.frame.columns[list(dict.fromkeys(self.require(names))) or [0]])]
+
+    def _reader(self, names: Sequence[str]) -> Reader:
+        return partial(_table, tuple(names), self.spellings, self.apart)
 
     def _folds(self, names: Sequence[str], fold: Callable[[Iterator[Table]], Any]) -> list[Any]:
         from dask import delayed
 
         # As a node of its own the fold, which may hold a million levels, is in the graph once.
         shared = delayed(_Shared(fold), pure=False, traverse=False)
-        parts = self._select(names).to_delayed()
-        return [delayed(_fold, pure=False)(shared, tuple(names), part) for part in parts]
+        parts, read = self._select(names).to_delayed(), self._reader(names)
+        return [delayed(_fold, pure=False)(shared, read, part) for part in parts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,16 +117,18 @@ def _on_worker(job: Callable[[], State]) -> State:
         return job()
 
 
-def _table(names: Sequence[str], partition: pd.DataFrame) -> Table:
-    return PandasSource(partition).whole(names)
+def _table(
+    names: Sequence[str], spellings: Mapping[str, Spelling], apart: Collection[str], part: Any
+) -> Table:
+    return PandasSource(part).expecting(spellings, apart).whole(names)
 
 
-def _apply(function: Callable[[Table], Any], names: Sequence[str], partition: pd.DataFrame) -> Any:
-    return function(_table(names, partition))
+def _apply(function: Callable[[Table], Any], read: Reader, partition: pd.DataFrame) -> Any:
+    return function(read(partition))
 
 
-def _fold(shared: _Shared, names: Sequence[str], partition: pd.DataFrame) -> Any:
-    return shared.fold(iter([_table(names, partition)]))
+def _fold(shared: _Shared, read: Reader, partition: pd.DataFrame) -> Any:
+    return shared.fold(iter([read(partition)]))
 
 
 def _merge(merge: Callable[[State, State], State], first: State, *others: State) -> State:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError, did_you_mean, listing
+from formulareg.sources.convert import TRIMMED, converted, from_arrow
+from formulareg.sources.text import Header, Spelling
 
 State = TypeVar("State")
 
@@ -51,9 +54,15 @@ class Table:
 class Source(ABC):
     """Rows that can be read any number of times, in the same order."""
 
-    names: tuple[str, ...]  # Every column, duplicates included.
+    header: Header
+    spellings: Mapping[str, Spelling] = {}  # The columns that a model knows as text.
+    apart: Collection[str] = ()  # The names that a model tells apart.
     remote = False  # Whether the rows live in other processes, and should stay there.
     notices_changes = False  # Whether it refuses by itself to give other rows than before.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.header.names
 
     @abstractmethod
     def whole(self, names: Sequence[str]) -> Table | None:
@@ -82,9 +91,15 @@ class Source(ABC):
         """The source as it is now, out of reach of later edits where that needs no copy."""
         return self
 
-    def as_text(self, names: Sequence[str]) -> Source:
-        """The same rows, with these columns as text where their type would have been inferred."""
-        return self
+    def expecting(self, spellings: Mapping[str, Spelling], apart: Collection[str]) -> Self:
+        """The same rows, as a fitted model reads them."""
+        source = copy.copy(self)
+        source.spellings, source.apart = spellings, apart
+        return source
+
+    def require_distinct(self, names: Sequence[str]) -> None:
+        """Refuse these columns as labels if reading them as numbers has merged codes."""
+        return
 
     def stray_text(self, name: str) -> list[str]:
         """Values, perhaps far down, that are known to have kept a column from being numbers."""
@@ -108,17 +123,30 @@ class Source(ABC):
         parts = [function(table) for table in self.tables(names) if len(table)]
         return pd.concat(parts) if parts else function(Table({}, pd.RangeIndex(0)))
 
-    def require(self, names: Sequence[str]) -> None:
-        """Refuse unless each of these names exactly one column."""
-        known = set(self.names)
-        if absent := [name for name in names if name not in known]:
+    def find(self, name: str) -> str | None:
+        """The column that a name means, whatever the spaces around it and its letter case."""
+        places = self.header.matches(name, self.apart)
+        return self.names[places[0]] if places else None
+
+    def require(self, names: Sequence[str]) -> list[int]:
+        """The place of the one column that each name means."""
+        found = {name: self.header.matches(name, self.apart) for name in names}
+        if absent := [name for name, places in found.items() if not places]:
             raise DataError(
                 f"The data lack the column {listing(absent)}, which the model needs."
                 + (did_you_mean(absent[0], self.names) or f" They have {listing(self.names, 8)}.")
             )
-        if len(known) < len(self.names):
-            for name in names:
-                if self.names.count(name) > 1:
-                    raise DataError(
-                        f"Several columns are named {name!r}. Rename or drop all but one."
-                    )
+        for name, places in found.items():
+            if places[1:]:
+                raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
+        return [found[name][0] for name in names]
+
+    def _table(self, names: Sequence[str], columns: Sequence[Any], index: pd.Index) -> Table:
+        """Columns as they are stored, by numpy, pandas or Arrow, made ours."""
+        ours = {}
+        for name, column in zip(names, columns, strict=False):
+            convert = converted if hasattr(column, "dtype") else from_arrow
+            values = convert(column, self.spellings.get(name, TRIMMED))
+            wrapped = isinstance(values, np.ndarray | pd.Series)
+            ours[name] = values if wrapped else pd.Series(values, index, copy=False)
+        return Table(ours, index)
