@@ -74,8 +74,8 @@ class Teaching:
     ) -> Any:
         assert self.stream is not None
         expression, names, learned, freq = first.expression, first.names, first.learned, self.freq
-        # The expression may be parsed again in another process, where only its number holds.
-        number = expression.syntax.slots[call]
+        # The expression may be parsed again in another process, where only its text holds.
+        text = expression.syntax.texts[call]
         either_state = skipping_none(merge)
 
         columns = list(dict.fromkeys([*expression.columns, *filter(None, [freq])]))
@@ -84,7 +84,7 @@ class Teaching:
         def measured(rows: Table) -> Any:
             table = typed_like(example, rows)
             evaluation = Evaluation(expression, table, names, dict(learned))
-            node: Any = list(expression.syntax.slots)[number]
+            node = expression.syntax.call(text)
             chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(node)), table, freq)
             return measure(*chunk) if len(chunk[0]) else None
 

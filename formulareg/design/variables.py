@@ -37,7 +37,7 @@ class Values:
 @dataclass(frozen=True, eq=False)
 class Variable:
     expression: Expression
-    learned: dict[int, Any]  # What each call in the expression learned, by its number.
+    learned: dict[str, Any]  # What each call in the expression learned, by its text.
     categorical: bool
     width: int  # Of a numeric variable.
     in_days: bool = False

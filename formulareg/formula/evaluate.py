@@ -59,7 +59,7 @@ class Evaluation:
         expression: Expression,
         table: Table,
         names: Mapping[str, Any],
-        learned: dict[int, Any],
+        learned: dict[str, Any],
         teacher: Teacher | None = None,
     ) -> None:
         self.expression, self.table, self.names = expression, table, names
@@ -192,9 +192,9 @@ class Evaluation:
         return getattr(owner, node.attr)
 
     def _call(self, node: ast.Call) -> Any:
-        slot, name = self.expression.syntax.slots[node], function_name(node) or ""
-        if slot in self.learned:
-            known = self.learned[slot]
+        text, name = self.expression.syntax.texts[node], function_name(node) or ""
+        if text in self.learned:
+            known = self.learned[text]
             return self._transform(node, known) if isinstance(known, Learned) else known
         is_name = isinstance(node.func, ast.Name)
         function = self._name(name, called=True) if is_name else self.value(node.func)
@@ -203,8 +203,8 @@ class Evaluation:
         settings = {str(setting.arg): self._operand(setting.value) for setting in node.keywords}
         if id(function) in _TRANSFORMS and self.teacher:
             given = [self._operand(each) for each in node.args[count_inputs(node) :]]
-            self.learned[slot] = self.teacher(self, node, function, given, settings)
-            return self._transform(node, self.learned[slot])
+            self.learned[text] = self.teacher(self, node, function, given, settings)
+            return self._transform(node, self.learned[text])
         if id(function) in _ROW_WISE or function is np.where:
             first = self._condition if name in ("ifelse", "where") else self.value
             return function(*map(first, node.args[:1]), *map(self.value, node.args[1:]), **settings)
@@ -219,7 +219,7 @@ class Evaluation:
         result = function(*map(self._series, arguments), **settings)
         if reads_columns(node):
             if _is_single(result):
-                self.learned[slot], self.summarises = result, True
+                self.learned[text], self.summarises = result, True
             else:
                 self.opaque = True
                 self.across_rows |= not is_name and name in vocabulary.ACROSS_ROWS_ATTRIBUTES
@@ -227,12 +227,12 @@ class Evaluation:
 
     def _subscript(self, node: ast.Subscript) -> Any:
         """One value picked from a column, as in x.mode()[0], is learned as a mean is."""
-        slot = self.expression.syntax.slots[node]
-        if slot in self.learned:
-            return self.learned[slot]
+        text = self.expression.syntax.texts[node]
+        if text in self.learned:
+            return self.learned[text]
         result = self._python(node)
         if reads_columns(node) and _is_single(result):
-            self.learned[slot], self.summarises = result, True
+            self.learned[text], self.summarises = result, True
         return result
 
     def inputs(self, node: ast.Call) -> list[Floats]:

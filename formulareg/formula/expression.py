@@ -36,11 +36,12 @@ class ColumnNode(ast.Name):
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`name` is both what users see and, given `columns`, the code itself."""
+    """`name` is what users see. It is also the code that is run, unless there is `code`."""
 
     name: str
     columns: tuple[str, ...]
     place: Origin | None = field(default=None, repr=False, metadata={"saved": False})
+    code: str | None = None
 
     @property
     def origin(self) -> Origin:
@@ -57,10 +58,10 @@ class Expression:
 
     @cached_property
     def syntax(self) -> Syntax:
-        return Syntax(self.name, self.columns, self.origin)
+        return Syntax(self.code or self.name, self.columns, self.origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.name, self.columns, self.place)
+        return Expression, (self.name, self.columns, self.place, self.code)
 
 
 class Syntax:
@@ -70,8 +71,7 @@ class Syntax:
         self.known, self.origin = known, origin
         self.columns: dict[str, None] = {}
         self.free: dict[str, bool] = {}  # Other names, and whether each stands where data would.
-        # Calls and subscripts, numbered as the keys of what they learn. Saved models hold these.
-        self.slots: dict[ast.expr, int] = {}
+        self.texts: dict[ast.expr, str] = {}  # Of calls and subscripts: keys of what they learn.
         self.tree: ast.expr
         self._column_of: dict[str, str] = {}
         self._bound: set[str] = set()
@@ -89,6 +89,9 @@ class Syntax:
     def bare_column(self) -> str | None:
         return self.tree.column if isinstance(self.tree, ColumnNode) else None
 
+    def call(self, text: str) -> ast.Call:
+        return next(n for n, t in self.texts.items() if t == text and isinstance(n, ast.Call))
+
     def _parse(self, name: str) -> ast.expr:
         respelling = Respelling(name, self.known)
         self._column_of = respelling.column_of
@@ -97,7 +100,10 @@ class Syntax:
         code = re.sub(rf"{STRING}|[&|]", lambda m: words.get(m[0], m[0]), respelling.python)
         try:
             with warnings.catch_warnings(action="ignore"):
-                return ast.parse(code.strip(), mode="eval").body
+                tree = ast.parse(code.strip(), mode="eval").body
+            calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Subscript))
+            self.texts = {call: respelling.restore(ast.unparse(call)) for call in calls}
+            return tree
         except (RecursionError, MemoryError):
             raise self.origin.error(_TOO_DEEP) from None
         except (SyntaxError, ValueError):
@@ -141,7 +147,6 @@ class Syntax:
                 node.value = visit(node.value, int(node.attr in _USES_LABELS), data=False)
             case ast.Subscript():
                 node.value, node.slice = visit(node.value, data=False), visit(node.slice, 1)
-                self.slots[node] = len(self.slots)
             case ast.Compare():
                 node.left = visit(node.left, 1)
                 pairs = zip(node.ops, node.comparators, strict=True)
@@ -178,7 +183,6 @@ class Syntax:
                 node.args[place] = visit(argument, exact, asked, not is_setting)
         for setting in node.keywords:
             setting.value = visit(setting.value, asked=asked, data=False)
-        self.slots[node] = len(self.slots)
 
 
 def function_name(call: ast.Call) -> str | None:

@@ -216,7 +216,7 @@ class Result(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
-        from formulareg.results.saving import save
+        from formulareg.saved import save
 
         save([self], path)
 

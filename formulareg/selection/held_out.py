@@ -162,7 +162,7 @@ def _same_span_in_any_part(schema: Schema) -> bool:
             for call, learned in variable.learned.items():
                 if isinstance(learned, Polynomial) and learned.mean is None:
                     continue  # Raw powers learn nothing.
-                outermost = syntax.slots.get(syntax.tree) == call
+                outermost = syntax.texts.get(syntax.tree) == call
                 mixes = isinstance(learned, Affine | Polynomial)
                 if not (outermost and mixes and term - {name} in terms):
                     return False

@@ -11,7 +11,7 @@ from pytest import approx
 
 import formulareg as fr
 
-R = json.loads((Path(__file__).parent / "reference/lm.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/lm.json").read_text())
 
 
 def columns(formula, data, **settings):

@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import datetime
 import json
 import math
@@ -15,11 +16,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import formulareg as fr
-from formulareg import storage
 from formulareg.methods import METHODS
+from formulareg.results.record import fact
+from formulareg.saved import files, records
 from tests.random_models import random_frame
 
-FORMAT_1 = Path(__file__).parent / "saved/format-1"
+FORMAT_1 = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
 
 
@@ -29,7 +31,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_files_of_format_1_still_open(name):
+def test_files_of_format_1_still_open(name, path):
     """These files are never made again: they stand for the models that users have saved."""
     expected, r = EXPECTED[name], fr.load(FORMAT_1 / f"{name}.json")
     assert_allclose(
@@ -38,6 +40,35 @@ def test_files_of_format_1_still_open(name):
     for figure, value in expected["figures"].items():
         assert_allclose(getattr(r, figure), np.array(value, dtype=float), rtol=1e-11)
     assert "Log-likelihood" in str(r)
+    r.save(path)
+    again = fr.load(path)
+    assert str(again) == str(r)
+    assert again.predict(expected["new"]).equals(r.predict(expected["new"]))
+
+
+@pytest.mark.parametrize("kind", records.RECORDS)
+def test_every_field_has_a_key(kind):
+    cls, keys = records.RECORDS[kind]
+    saved = [each.name for each in dataclasses.fields(cls) if each.metadata.get("saved", True)]
+    assert sorted(keys.values()) == sorted(saved)
+
+
+def test_every_figure_has_a_name():
+    classes = [method.result for method in METHODS.values()]
+    facts = {name for cls in classes for name in dir(cls) if isinstance(getattr(cls, name), fact)}
+    assert facts == set(records.FIGURES.values())
+
+
+def test_a_file_without_a_later_key_or_figure_loads_and_saves_again(d, path):
+    r = fr.fit("y ~ center(x)", d)
+    r.save(path)
+    _, model = files.read(path)
+    del model["outputs"][0]["figures"]["loo_mse"], model["outputs"][0]["solution"]["remainders"]
+    files.write(path, model)
+    fr.load(path).save(path)
+    assert fr.load(path).bse.equals(r.bse)
+    with pytest.raises(fr.DataError, match="training rows"):
+        _ = fr.load(path).loo_mse
 
 
 def test_every_method_has_a_file_of_format_1():
@@ -120,6 +151,8 @@ def test_what_needs_the_rows_says_so(d, path):
         [0.5, np.inf],
         [Decimal("1.10"), Decimal(2)],
         pd.date_range("2020-01-01", periods=2, tz="Europe/Rome"),
+        pd.date_range("2020-01-01", periods=2, tz="dateutil/Europe/Rome"),
+        pd.date_range("2020-01-01", periods=2, tz=datetime.timezone(datetime.timedelta(hours=2))),
         [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],
         pd.period_range("2020Q1", periods=2, freq="Q"),
         pd.interval_range(0, 2),
@@ -127,7 +160,7 @@ def test_what_needs_the_rows_says_so(d, path):
         [(1, "a"), (2, "b")],
         ["é\n", "\\"],
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_levels_of_any_type(d, path, levels):
     data = d.assign(g=pd.Series(levels).take(d.x % 2).set_axis(d.index))
@@ -171,9 +204,7 @@ def test_an_edited_formula_is_refused(d, path, code, monkeypatch):
     path.write_text(path.read_text().replace("log(x)", code))
     with pytest.raises(fr.DataError, match="edited"):
         fr.load(path)
-    storage.write(
-        path, json.loads(path.read_text())["model"]
-    )  # As if the checksum were forged too.
+    files.write(path, json.loads(path.read_text())["model"])  # As if the checksum were forged too.
     with pytest.raises(fr.FormulaError, match="vocabulary"):
         fr.load(path)
     assert os.listdir() == ["model.json"]
@@ -183,7 +214,7 @@ def test_a_saved_constant_cannot_unlock_a_builtin(d, path, monkeypatch):
     monkeypatch.chdir(path.parent)
     fr.fit("y ~ I(x * open)", d, env={"open": 2}).save(path)
     edited = path.read_text().replace("x * open", "x * open('marker', 'w')")
-    storage.write(path, json.loads(edited)["model"])
+    files.write(path, json.loads(edited)["model"])
     with pytest.raises(fr.FormulaError, match="not a function"):
         fr.load(path).predict(d)
     assert os.listdir() == ["model.json"]
@@ -196,7 +227,7 @@ def test_a_saved_constant_cannot_unlock_a_builtin(d, path, monkeypatch):
         (lambda text: "", "not a saved"),
         (lambda text: "[1, 2]", "not a saved"),
         (lambda text: "[" * 100_000, "not a saved"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer"),
         (lambda text: text.replace("2.226", "3.226"), "damaged"),
     ],
 )

@@ -1,0 +1,5 @@
+"""Saved models. Only this package knows the format."""
+
+from formulareg.saved.models import load, save
+
+__all__ = ["load", "save"]

@@ -1,0 +1,143 @@
+"""From the results of a fit to a file, and back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from formulareg.design.variables import Variable
+from formulareg.errors import DataError, FormularegError, listing
+from formulareg.fitting import Model
+from formulareg.formula import scope
+from formulareg.formula.expression import Expression
+from formulareg.methods import METHODS
+from formulareg.results.base import Result
+from formulareg.results.record import UNSAVED_VALUES, Record, fact
+from formulareg.results.several import several
+from formulareg.saved import files, format1
+from formulareg.saved.records import FIGURES
+from formulareg.saved.values import Decoder, Encoder, Unsavable
+
+_BY_ROW = ("weights", "freq_weights", "cluster")  # Settings that may hold a value for each row.
+
+
+def save(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
+    """Save the results of one fit: one for each of its outputs, or of some of them."""
+    record, encoder = results[0]._record, Encoder()
+    names, variables = record.schema.names, record.schema.variables.values()
+    # A file that could not be loaded again must not replace one that can.
+    scope.bind((each.expression for each in variables), scope.Restricted(names), ())
+    constants = {name: value for name, value in names.items() if _is_savable(value)}
+    settings = {
+        name: _without_values(value) if name in _BY_ROW else value
+        for name, value in record.model.arguments().items()
+        if name not in ("env", "progress")
+    }
+    try:
+        model = {
+            "settings": {name: encoder.encode(value) for name, value in settings.items()},
+            "needs": sorted(set(names) - set(constants)),
+            "schema": encoder.encode(replace(record.schema, names=constants)),
+            "row_counts": encoder.encode(record.tally),
+            "outputs": [_output(result, encoder) for result in results],
+            "shared": encoder.shared,
+        }
+    except Unsavable as error:
+        raise DataError(
+            f"Cannot save this model, because a level is {error}. Convert that column to text."
+        ) from None
+    files.write(path, model)
+
+
+def _is_savable(value: object) -> bool:
+    with suppress(Unsavable):
+        Encoder().encode(value)
+        return True
+    return False
+
+
+def _without_values(given: object) -> object:
+    """A column's name stays. Values for each row leave only a mark: True."""
+    if isinstance(given, tuple):
+        return tuple(map(_without_values, given))
+    return given if given is None or (isinstance(given, str) and given != UNSAVED_VALUES) else True
+
+
+def _marked(saved: object) -> object:
+    if isinstance(saved, tuple):
+        return tuple(map(_marked, saved))
+    return UNSAVED_VALUES if saved is True else saved
+
+
+def _facts(cls: type[Result]) -> dict[str, fact[Any]]:
+    """The figures that this kind of result saves, by their names in the format."""
+    found = {figure: getattr(cls, name, None) for figure, name in FIGURES.items()}
+    return {figure: each for figure, each in found.items() if isinstance(each, fact)}
+
+
+def _output(result: Result, encoder: Encoder) -> dict[str, Any]:
+    record = result._record
+    return {
+        "position": record.output,
+        "notes": list(record.notes),
+        "solution": encoder.encode(record.solution),
+        "figures": {
+            figure: encoder.encode(getattr(result, FIGURES[figure]))
+            for figure, each in _facts(type(result)).items()
+            if record.data is not None or each.name in record.facts
+        },
+    }
+
+
+def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
+    """Read a model that `result.save` wrote. `env` supplies your functions that it calls.
+
+    Its formula may run only formulareg's vocabulary and what `env` holds.
+    """
+    version, saved = files.read(path)
+    try:
+        return several(_results(format1.upgraded(saved) if version == 1 else saved, env or {}))
+    except FormularegError:
+        raise
+    except (AttributeError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as bad:
+        raise DataError(
+            f"{str(path)!r} is damaged, or comes from a newer formulareg ({bad!r}). "
+            "Upgrade formulareg, or save the model again."
+        ) from bad
+
+
+def _results(saved: dict[str, Any], env: Mapping[str, Any]) -> list[Result]:
+    if absent := [name for name in saved["needs"] if name not in env]:
+        raise DataError(
+            f"This model's formula uses {listing(absent)}, which a file cannot hold. "
+            f"In Python, pass it: load(path, env={{{absent[0]!r}: {absent[0]}}})."
+        )
+    decode = Decoder(saved["shared"]).decode
+    schema, tally = decode(saved["schema"]), decode(saved["row_counts"])
+    names = scope.Restricted({name: env[name] for name in saved["needs"]} | schema.names)
+    variables = {name: _respaced(each) for name, each in schema.variables.items()}
+    bound = scope.bind((each.expression for each in variables.values()), names, schema.columns)
+    schema = replace(schema, variables=variables, names=bound)
+    settings = {name: decode(value) for name, value in saved["settings"].items()}
+    settings |= {name: _marked(settings[name]) for name in _BY_ROW if name in settings}
+    model = Model(env=names, **settings)
+    cls, results = METHODS[model.method].result, []
+    for output in saved["outputs"]:
+        solution, notes = decode(output["solution"]), tuple(output["notes"])
+        figures = output["figures"]
+        facts = {f.name: decode(figures[key]) for key, f in _facts(cls).items() if key in figures}
+        record = Record(model, schema, output["position"], solution, tally, notes, None, facts)
+        results.append(cls(record))
+    return results
+
+
+def _respaced(variable: Variable) -> Variable:
+    """With the text of each call as this Python spaces and quotes it."""
+    columns, learned = variable.expression.columns, {}
+    for text, value in variable.learned.items():
+        syntax = Expression(text, columns).syntax
+        learned[syntax.texts[syntax.tree]] = value
+    return replace(variable, learned=learned)

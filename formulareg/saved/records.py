@@ -1,0 +1,105 @@
+"""The format's names for our classes, their fields and the figures that need the rows.
+
+The names on the left are the format, and never change. To rename a class or a field, edit the
+right. A new field needs a key here and a default, which files without that key then take.
+"""
+
+from __future__ import annotations
+
+from formulareg.design.columns import Design, Part, Piece
+from formulareg.design.forms import Form
+from formulareg.design.frame import Tally
+from formulareg.design.schema import Schema
+from formulareg.design.variables import Variable
+from formulareg.formula import splines, transforms
+from formulareg.formula.expression import Expression
+from formulareg.inference.risk import Likelihood, Risk
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics.aliasing import Span
+from formulareg.numerics.covariance import Covariance, LevelCovariance
+from formulareg.solvers import descent, knn, penalised, quantile
+from formulareg.solvers.knn.space import Space
+from formulareg.solvers.knn.training import Training
+from formulareg.solvers.least_squares import LeastSquaresSolution
+
+
+def _keys(alike: str = "", **renamed: str) -> dict[str, str]:
+    """Each key's field. To rename a field of `alike`, move it to a keyword: key="field"."""
+    return {key: key for key in alike.split()} | renamed
+
+
+_LINEAR = _keys("notes", coefficients="coef", remainders="coef_remainder", aliasing="span")
+
+RECORDS: dict[str, tuple[type, dict[str, str]]] = {
+    "schema": (
+        Schema,
+        _keys("responses offsets variables design", constants="names", columns="forms"),
+    ),
+    "column": (Form, _keys("kind content", time_zone="zone", order="order")),
+    "variable": (Variable, _keys("expression learned categorical width in_days row_wise")),
+    "expression": (Expression, _keys("name columns code")),
+    "design": (Design, _keys("terms levels", blocks="pieces")),
+    "term_block": (Piece, _keys("term", codings="parts")),
+    "coding": (Part, _keys("variable width reference suffixes", contrasts="matrix")),
+    "row_counts": (
+        Tally,
+        _keys("nobs dropped missing log_weights", rows="size", zero_weight="weightless"),
+    ),
+    "scaling": (transforms.Affine, _keys("scale", centre="shift")),
+    "polynomial": (transforms.Polynomial, _keys("powers mean centres norms")),
+    "bins": (transforms.Bins, _keys("breaks labels right include_lowest")),
+    "b_spline": (splines.BSpline, _keys("knots degree mixture natural")),
+    "cubic_spline": (splines.CubicSpline, _keys("knots cyclic mixture")),
+    "tensor": (splines.Tensor, _keys("widths mixture")),
+    "aliasing": (Span, _keys("aliased", null_vectors="probes")),
+    "covariance": (Covariance, _keys("lift core scale rounding", of_levels="absorbed")),
+    "level_covariance": (LevelCovariance, _keys("levels left right cross bread")),
+    "errors": (Uncertainty, _keys("covariance df label testable notes")),
+    "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
+    "likelihood": (Likelihood, _keys("variance", distribution="law", llf="log")),
+    "least_squares": (
+        LeastSquaresSolution,
+        _LINEAR | _keys("ssr perfect centred_tss", unscaled_covariance="inverse"),
+    ),
+    "quantile": (quantile.QuantileSolution, _LINEAR | _keys("q check_loss")),
+    "descent": (descent.DescentSolution, _LINEAR | _keys("loss history converged threshold")),
+    "penalised": (
+        penalised.PenalisedSolution,
+        _LINEAR
+        | _keys("penalty l1_ratio effective_params penalties cv_mse cv_mse_se", path="path_coef"),
+    ),
+    "knn": (knn.KnnSolution, _keys("training y k path notes")),
+    "knn_options": (knn.KnnOptions, _keys("k standardize metric weighting")),
+    "knn_path": (knn.KnnPath, _keys("k mse se")),
+    "knn_scaling": (Space, _keys("columns origin scale level_scales", rounding="blur")),
+    "knn_training": (
+        Training,
+        _keys("options points weights", scaling="space", frequencies="freq"),
+    ),
+}
+
+# For a kind of record and a key, the value of the field that each code stands for.
+CODES: dict[tuple[str, str], dict[str, str]] = {
+    ("column", "content"): {
+        "number": "numbers",
+        "bool": "truth values",
+        "text": "text",
+        "empty": "nothing",
+        "datetime": "dates",
+        "zoned_datetime": "dates with a time zone",
+        "duration": "durations",
+    },
+}
+
+# The `@fact` of a result that gives each figure.
+FIGURES: dict[str, str] = {
+    "errors": "_uncertainty",
+    "residual_sums": "_risk",
+    "loo_residual_sums": "_loo_risk",
+    "likelihood": "_likelihood",
+    "constant": "_constant",
+    "null_ssr": "_null_ssr",
+    "fvalue": "fvalue",
+    "loo_mse": "loo_mse",
+    "prsquared": "prsquared",
+}
