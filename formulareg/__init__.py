@@ -17,7 +17,7 @@ from formulareg.results.comparing import anova, table
 from formulareg.results.plotting import plot_errors, plot_fits
 from formulareg.saved import load
 from formulareg.selection import compare, cross_validate, select, split
-from formulareg.sources import csv_file
+from formulareg.sources import csv_file, excel_file
 from formulareg.validation import validate
 
 __version__ = "0.1.0"
@@ -34,6 +34,7 @@ __all__ = [
     "cross_validate",
     "csv_file",
     "design_matrices",
+    "excel_file",
     "fit",
     "load",
     "load_dataset",

@@ -276,12 +276,14 @@ def fit(
     env: Mapping[str, Any] | None = None,
     progress: bool | None = None,
     decimal: str | None = None,
+    sheet: str | int | None = None,
     **options: Any,
 ) -> Any:
     """Fit a regression, as in fit("sales ~ TV * radio + C(diet)", df).
 
-    data: a pandas, Polars or Arrow table, a dict of columns, the path or glob of CSV or Parquet
-        files, a Dask DataFrame, or a function that returns a fresh iterator of tables.
+    data: a pandas, Polars or Arrow table, a dict of columns, a Dask DataFrame, a function that
+        returns a fresh iterator of tables, or the path or glob of CSV, Parquet, Feather, Excel,
+        Stata, SPSS or SAS files.
     method: "ols", "wls", "lad", "quantile", "knn", "gd", "ridge", "lasso" or "elastic_net".
         `options` are the method's own, such as q, k or penalty.
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
@@ -291,6 +293,7 @@ def fit(
     env: further names for the formula. By default, the caller's.
     progress: whether to show progress bars. By default, for long work on a terminal.
     decimal: "," for a CSV file with decimal commas. `csv_file` has this and further options.
+    sheet: the name or number of a workbook's sheet. `excel_file` has this and further options.
     """
     return Model(
         formula,
@@ -304,7 +307,7 @@ def fit(
         env=env,
         progress=progress,
         **options,
-    ).fit(data if decimal is None else open_source(data, decimal))
+    ).fit(open_source(data, decimal=decimal, sheet=sheet))
 
 
 def design_matrices(

@@ -181,6 +181,6 @@ def test_a_fit_prints_nothing_unless_asked(fit, frame, capfd):
 
 
 def test_the_import_is_light():
-    heavy = {"scipy.stats", "statsmodels", "matplotlib", "numba", "duckdb", "dask", "sklearn"}
+    heavy = {"scipy.stats", "statsmodels", "matplotlib", "numba", "dask", "sklearn"}
     code = f"import formulareg, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import errno
 import os
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,8 +16,11 @@ from typing import Any
 from formulareg.cli import commands
 from formulareg.cli.arguments import FILE_OPTIONS, parser
 from formulareg.errors import FormularegError
+from formulareg.formula.spelling import STRING
 
 FAILED, INTERRUPTED, PIPE_CLOSED = 1, 130, 141
+_VALUE = rf"{STRING}|\d+|[\[{{](?:{STRING}|[,:. ])*[\]}}]"
+_OPTION = rf"(?<![\w/])({'|'.join(FILE_OPTIONS)})=({_VALUE})?"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,13 +30,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             status = getattr(commands, arguments.command)(commands.Call(arguments, cleanup))
             sys.stdout.flush()
-    except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain of the pipe then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
     except KeyboardInterrupt:
         return INTERRUPTED
     except (FormularegError, OSError, MemoryError) as error:
+        if getattr(error, "errno", None) in (errno.EPIPE, errno.ENOSPC, errno.EFBIG):
+            # Python flushes once more as it exits, and would complain again then.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
         print(f"formulareg: {_explained(error)}", file=sys.stderr)
         return FAILED
     return status
@@ -39,12 +47,19 @@ def _explained(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     message = str(error) or "There is not enough memory. Use fewer rows or terms."
-    flags = [f"--{name.replace('_', '-')}" for name in FILE_OPTIONS if f"{name}=" in message]
-    if "to_datetime" in message:
-        flags.append("--date-format")
-    elif "to_numeric" in message:
-        flags.append("--na-values")
-    return message + f" On the command line, use {' or '.join(flags)}." * bool(flags)
+    return re.sub(rf"csv_file\(path(, {_OPTION})+\)|{_OPTION}", _as_flags, message)
+
+
+def _as_flags(advice: re.Match[str]) -> str:
+    """Python's decimal=',' as --decimal , and so on."""
+    flags = []
+    for option, given in re.findall(_OPTION, advice[0]):
+        value = ast.literal_eval(given) if given not in ("", "[...]") else ""
+        values = [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+        for each in map(str, values if isinstance(values, list) else [values]):
+            joint = "=" if each.startswith("-") else " "
+            flags.append(f"--{option.replace('_', '-')}" + (joint + shlex.quote(each)) * bool(each))
+    return " ".join(flags)
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

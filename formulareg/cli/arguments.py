@@ -10,9 +10,10 @@ from typing import Any
 import formulareg
 from formulareg.inference.robust import COV_TYPES
 from formulareg.methods import METHODS
+from formulareg.sources.cells import Options
 
-FILE_OPTIONS = "decimal thousands delimiter encoding skip na_values date_format text".split()
-_DATA = "a CSV or Parquet file, a quoted glob, or - for standard input"
+FILE_OPTIONS = [option.name for option in fields(Options)]
+_DATA = "a CSV, Parquet, Feather, Excel, Stata, SPSS or SAS file, a quoted glob, or - for stdin"
 
 
 def parser() -> ArgumentParser:
@@ -106,16 +107,22 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
 
 
 def _add_file_options(sub: ArgumentParser) -> None:
-    group = sub.add_argument_group("CSV files", argument_default=SUPPRESS)
+    group = sub.add_argument_group("CSV and Excel files", argument_default=SUPPRESS)
+    group.add_argument("--sheet", help="a name, or a number from 0; default: the first")
     group.add_argument("--decimal", metavar="MARK", help="',' for decimal commas")
     group.add_argument("--thousands", metavar="MARK")
     group.add_argument("--delimiter", metavar="MARK", help="if not a comma, semicolon, tab or bar")
     group.add_argument("--encoding", help="default: utf-8")
     group.add_argument("--skip", type=int, metavar="LINES", help="lines above the header")
     group.add_argument(
+        "--names", type=lambda text: text.split(","), help="such as y,x,g, if there is no header"
+    )
+    group.add_argument(
         "--na-values", metavar="TEXT", action="append", help="text that means missing"
     )
-    group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
+    group.add_argument(
+        "--date-format", metavar="[COLUMN=]FORMAT", action="append", help="such as %%d/%%m/%%Y"
+    )
     group.add_argument("--text", metavar="COLUMN", action="append", help="codes such as 01 or 1.10")
 
 

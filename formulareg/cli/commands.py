@@ -22,7 +22,8 @@ from formulareg.fitting import SETTINGS
 from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
 from formulareg.results.several import singles
-from formulareg.sources import Source, open_source
+from formulareg.sources import open_files
+from formulareg.sources.files import FileSource
 
 _PLOT_FORMATS = (".png", ".pdf", ".svg", ".jpg")
 
@@ -44,9 +45,14 @@ class Call:
             shutil.copyfileobj(sys.stdin.buffer, file)
         return str(copy)
 
-    def data(self, name: str) -> Source:
-        options, path = self.given(FILE_OPTIONS), self.path(name)
-        return fr.csv_file(path, **options) if options else open_source(path)
+    def data(self, name: str) -> FileSource:
+        options = self.given(FILE_OPTIONS)
+        if formats := options.get("date_format"):
+            named = dict(each.rsplit("=", 1) for each in formats if "=" in each)
+            if len(named) < len(formats) > 1:
+                raise DataError("To repeat --date-format, write each as COLUMN=FORMAT.")
+            options["date_format"] = named or formats[0]
+        return open_files(self.path(name), **options)
 
     def models(self, formulas: list[str]) -> list[fr.Model]:
         """Each formula under each method, with the options that belong to that method."""
@@ -67,21 +73,26 @@ class Call:
             for method in methods
         ]
 
-    def target(self, option: str) -> str | None:
+    def target(self, option: str, data: FileSource) -> str | None:
         """A file to write, checked before any long work."""
-        path, data = getattr(self.arguments, option), self.arguments.data
+        path = getattr(self.arguments, option)
         if path and not Path(path).parent.is_dir():
             raise DataError(f"--{option} {path}: its folder does not exist. Create it first.")
-        if path and os.path.exists(path) and os.path.exists(data) and os.path.samefile(path, data):
-            raise DataError(f"--{option} would overwrite the data, {data}. Choose another name.")
+        if (
+            path
+            and os.path.exists(path)
+            and any(os.path.samefile(path, f.path) for f in data.files)
+        ):
+            raise DataError(f"--{option} would overwrite the data, {path}. Choose another name.")
         return path
 
 
 def fit(call: Call) -> int:
-    arguments, save, plot = call.arguments, call.target("save"), call.target("plot")
+    arguments = call.arguments
+    (model,), data = call.models([arguments.formula]), call.data(arguments.data)
+    save, plot = call.target("save", data), call.target("plot", data)
     if plot and Path(plot).suffix.lower() not in _PLOT_FORMATS:
         raise DataError(f"--plot {plot}: the name must end in one of {listing(_PLOT_FORMATS)}.")
-    (model,), data = call.models([arguments.formula]), call.data(arguments.data)
     if arguments.check and not hasattr(METHODS[model.method].result, "check"):
         raise DataError("--check belongs to --method ols or wls.")
     result = model.fit(data)
@@ -130,8 +141,7 @@ def predict(call: Call) -> int:
             f"--keep {listing(clashes)} has the name of an output column. Leave it out."
         )
     source = predictor.schema.source(call.data(arguments.data))
-    source.require(kept)
-    chunks = source.tables_with_text(predictor.columns_in(source), kept)
+    chunks = source.tables_with_copies(predictor.columns_in(source), kept)
     output.write_csv([*kept, *labels], ((text, predictor(table)) for table, text in chunks))
     return 0
 
@@ -151,8 +161,9 @@ def compare(call: Call) -> int:
 
 
 def select(call: Call) -> int:
-    arguments, seed, save = call.arguments, getattr(call.arguments, "seed", 0), call.target("save")
+    arguments, seed = call.arguments, getattr(call.arguments, "seed", 0)
     (model,), data = call.models([arguments.formula]), call.data(arguments.data)
+    save = call.target("save", data)
     chosen = fr.select(
         model, data, arguments.search, arguments.by, seed=seed, groups=arguments.groups
     )

@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats
 from formulareg.report.document import Report, Reports
 from formulareg.report.numbers import number
 from formulareg.results.several import MultiResult
+from formulareg.sources.convert import from_arrow
 
 _FIGURES = (
     "nobs n_dropped params bse tvalues pvalues aliased df_model df_resid cov_type rsquared "
@@ -25,12 +28,19 @@ _FIGURES = (
 ).split()
 
 
+def _write(data: bytes) -> None:
+    """Unbuffered output may take only a part, and fails only when it is given the rest."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
+
+
 def show(reports: Sequence[Report], form: str) -> None:
     both = Reports(parts=reports)
     if form == "text":
-        print(both)
+        _write(f"{both}\n".encode(sys.stdout.encoding, "backslashreplace"))
     else:  # These are files for other programs, whatever the terminal can show.
-        sys.stdout.buffer.write(f"{getattr(both, f'to_{form}')()}\n".encode())
+        _write(f"{getattr(both, f'to_{form}')()}\n".encode())
 
 
 def frame_report(frame: pd.DataFrame) -> Report:
@@ -57,7 +67,7 @@ def figures(result: Any) -> dict[str, Any]:
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(_plain(value), indent=2, allow_nan=False))
+    _write(f"{json.dumps(_plain(value), indent=2, allow_nan=False)}\n".encode())
 
 
 def _plain(value: Any) -> Any:
@@ -72,19 +82,28 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_csv(names: list[str], chunks: Iterator[tuple[pd.DataFrame, Floats]]) -> None:
+def write_csv(names: list[str], chunks: Iterator[tuple[list[Any], Floats]]) -> None:
     """Copied columns, then numbers with every digit. If the first chunk fails, nothing."""
-    import pyarrow as pa
     from pyarrow.csv import WriteOptions
     from pyarrow.csv import write_csv as write_rows
 
-    header, chunk = io.StringIO(), next(chunks, None)
-    csv.writer(header, lineterminator="\n").writerow(names)
-    sys.stdout.buffer.write(header.getvalue().encode())
-    while chunk is not None:
-        copied, values = chunk
-        columns = [*(pa.array(copied[name]) for name in copied), *map(pa.array, values)]
-        text = io.BytesIO()
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(names)
+    header = line.getvalue().encode()
+    for copied, values in chunks:
+        columns, text = [*map(_writable, names, copied), *map(pa.array, values)], io.BytesIO()
         write_rows(pa.table(columns, names), text, WriteOptions(include_header=False))
-        sys.stdout.buffer.write(text.getbuffer())
-        chunk = next(chunks, None)
+        _write(header + text.getvalue())
+        header = b""
+    _write(header)
+
+
+def _writable(name: str, column: Any) -> Any:
+    """Arrow would write a period or a duration as a bare count."""
+
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_duration(kind):
+        return pa.array(pd.Series(from_arrow(column)).astype("string"))
+    if pa.types.is_nested(kind) or "binary" in str(kind):
+        raise DataError(f"--keep {name} holds {kind}, which CSV cannot. Leave it out.")
+    return column

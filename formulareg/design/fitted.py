@@ -73,6 +73,8 @@ class TrainingData:
             table = Table(frame.table.columns | added, frame.table.index)
             roles = replace(frame.roles, clusters=tuple(added), drop_missing=True)
             rows = FrameRows(rows.schema, Frame(table, frame.variables, frame.values, roles))
+        if self.source is not None:
+            self.source.require_distinct([each for each in clusters if isinstance(each, str)])
         if lost := self.rows.size - rows.size:
             raise DataError(
                 f"The cluster is missing in {lost:,} of the rows used. Fill it in, or pass "

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.errors import DataError, listing
-from formulareg.sources.columns import Kind, as_times, kind_of, not_numbers
+from formulareg.sources.advice import not_numbers
+from formulareg.sources.columns import Kind, as_times, kind_of
 
 _CONTENTS = {"number": "numbers", "bool": "truth values", "text": "text", "empty": "nothing"}
 _NAIVE, _ZONED, _DURATIONS = "dates", "dates with a time zone", "durations"
@@ -118,6 +120,5 @@ _PLAIN = {kind: Form(kind, content) for kind, content in _CONTENTS.items()}  # t
 
 def _zone_name(times: pd.Series) -> str:
     """Arrow gives one name to a zone from any of Python's libraries."""
-    import pyarrow as pa
 
     return pa.array(times).type.tz

@@ -62,7 +62,8 @@ def gather(
     vectors: Mapping[str, Any],
 ) -> Inputs:
     """Parse the formula and read its columns. `vectors` are the roles given as arrays."""
-    formula = parse(text, source.names, roles.columns)
+    not_in_dot = (*(source.find(name) or name for name in roles.columns), *source.header.indexes)
+    formula = parse(text, source.names, not_in_dot)
     columns = [c for c in dict.fromkeys([*formula.columns, *roles.columns]) if c not in vectors]
     source.require(columns)
     arrays = scope.vectors(formula.expressions.values(), env)
@@ -78,7 +79,7 @@ def gather(
     # The caller's arrays that stand as variables become columns, which new data must then have.
     arrays = {n: own_vector(n, a) for n, a in arrays.items() if np.shape(a) == (len(table),)}
     if arrays:
-        formula = parse(text, (*source.names, *arrays), (*roles.columns, *arrays))
+        formula = parse(text, (*source.names, *arrays), (*not_in_dot, *arrays))
         names = scope.bind(formula.expressions.values(), env, source.names)
     if arrays or vectors:
         given = {n: aligned(n, each, table.index) for n, each in {**vectors, **arrays}.items()}
@@ -110,6 +111,7 @@ def _learn(
         )
         if single and variables[name].width != 1:
             raise expression.origin.error(f"{name} must be one column. Join several with +.")
+    inputs.source.require_distinct(label_columns(variables, inputs.roles))
     return variables, values
 
 

@@ -17,7 +17,8 @@ from formulareg.formula.categories import Categories
 from formulareg.formula.evaluate import Deferred, Evaluation, Teacher, any_in_row, either
 from formulareg.formula.expression import MAKES_LEVELS, ColumnNode, Expression, function_name
 from formulareg.numerics.arrays import Bools, Floats
-from formulareg.sources.columns import as_numbers, has_gaps, kind_of, refuse_numbers_as_text
+from formulareg.sources.advice import refuse_numbers_as_text
+from formulareg.sources.columns import as_numbers, has_gaps, kind_of
 from formulareg.sources.table import Table
 
 PROBED_ROWS = 64

@@ -10,7 +10,8 @@ import pandas as pd
 import patsy
 
 from formulareg.formula import categories, splines, transforms
-from formulareg.sources.columns import kind_of, not_numbers
+from formulareg.sources.advice import not_numbers
+from formulareg.sources.columns import kind_of
 
 
 def _identity(values: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the text in a delimited file's cells means.
+"""What the text in cells means.
 
 A column takes the first type that reads every one of its cells, so a late value is never rounded
 or lost. The rules are those of pandas.read_csv, except that "None" can be a level, spaces around a
@@ -8,13 +8,16 @@ value go, and ISO dates are dates.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from formulareg.errors import DataError, listing
+from formulareg.sources.text import bytes_of, is_tidy, respelled
 
 MISSING = (
     *("", "NA", "N/A", "n/a", "<NA>", "#N/A", "#NA", "#N/A N/A", "NULL", "null"),
@@ -22,186 +25,166 @@ MISSING = (
 )
 MISSING_UNLESS_TEXT = ("None", "Nan")
 TRUE, FALSE = ("TRUE", "True", "true"), ("FALSE", "False", "false")
-# "digits" are whole numbers too long for an integer. As identifiers, they must stay distinct.
-TYPES = ("date format", "integer", "digits", "number", "truth", "time", "zoned time")
-TRIED_FIRST = 64  # A cast that fails is slow, so it is tried on a few cells before the rest.
+TRIED_FIRST = 8  # A cast that fails is slow, so it is tried on a few cells before the rest.
+WHOLE, NUMBER = r"^[-+]?\d+$", r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
-class Notation:
-    """How a file writes numbers, dates and missing values."""
+class Options:
+    """Those of `csv_file` and `excel_file`."""
 
-    decimal: str = "."
+    decimal: str | None = None
     thousands: str | None = None
-    date_format: str | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8"
+    skip: int | None = None
+    names: tuple[str, ...] = ()
     na_values: tuple[str, ...] = ()
+    date_format: str | Mapping[str, str] | None = None
+    text: tuple[str, ...] = ()
+    sheet: str | int | None = None
 
-    def present(self, cells: Any) -> tuple[Any, Any]:
-        """The trimmed cells with nulls where missing: as text has them, and as other types do."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
+    def values(self, cells: Any, date_format: str | None = None) -> Any:
+        """Arrow text as the first type that reads it all, or else None.
 
-        text, missing = pc.utf8_trim_whitespace(cells), (*MISSING, *self.na_values)
-        spelling = pc.index_in(text, pa.array((*missing, *MISSING_UNLESS_TEXT)))
-        if spelling.null_count == len(text):
-            return text, text
-        absent = pc.less(spelling, len(missing)).fill_null(False)
-        return pc.if_else(absent, None, text), pc.if_else(spelling.is_valid(), None, text)
+        Whole numbers too long for an integer are large_string: as ids, they must stay distinct.
+        """
 
-    def read(self, text: Any, kind: str) -> Any:
-        """Present text as an Arrow array of this type. A ValueError says that it is not."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        match kind:
-            case "integer":
-                return pc.ascii_ltrim(self._plain(text), "+").cast(pa.int64())
-            case "number":
-                return self._plain(text).cast(pa.float64())
-            case "time" | "zoned time":
-                return text.cast(pa.timestamp("us", None if kind == "time" else "UTC"))
-            case "date format" if self.date_format:
-                zoned = "%z" in self.date_format
-                return pa.array(
-                    pd.to_datetime(text.to_pandas(), format=self.date_format, utc=zoned)
-                )
-            case "digits" if _all(pc.ascii_is_decimal(text)):
-                return text
-            case "truth" if _all(pc.is_in(text.drop_null(), pa.array(TRUE + FALSE))):
-                return pc.if_else(text.is_valid(), pc.is_in(text, pa.array(TRUE)), None)
-        raise ValueError(kind)
-
-    def readings(self, text: Any, kinds: tuple[str, ...]) -> dict[str, Any]:
-        """The text as each of these types that can read it all."""
-        first, found = text[:TRIED_FIRST], {}
-        for kind in kinds:
+        if not date_format and cells.null_count < len(cells):
+            with suppress(ValueError):  # Clean numbers need no trimming or look-up.
+                return self._numbers(cells)
+        readers = [self._numbers, _truths, lambda text: _times(text, "us"), _times]
+        if date_format:
+            readers.insert(0, lambda text: _dates(text, date_format))
+        first, text = self.present(cells[:TRIED_FIRST]), None
+        if first.null_count == len(first):
+            text = self.present(cells)
+            if not len(first := text.drop_null()[:TRIED_FIRST]):
+                return pa.nulls(len(cells))
+        for read in readers:
             with suppress(ValueError):
-                self.read(first, kind)
-                found[kind] = self.read(text, kind)
-        return found
+                read(first)
+                return read(text := self.present(cells) if text is None else text)
+        return None
+
+    def present(self, cells: Any) -> Any:
+        """The cells trimmed, and null where they are missing among anything but text."""
+
+        text = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '" ')
+        words = pa.array((*MISSING, *MISSING_UNLESS_TEXT, *self.na_values))
+        return pc.if_else(pc.is_in(text, words), None, text)
+
+    def as_text(self, cells: Any, kept: tuple[str, ...] = (), missing: tuple[str, ...] = ()) -> Any:
+        """The cells, null where `missing`. Such a word is still there only if quoted or padded."""
+
+        def spell(cell: str) -> str | None:
+            word = cell.strip()
+            if cell in kept or word in kept:
+                return cell
+            if word in (*missing, *self.na_values) or (word != cell and word in MISSING):
+                return None
+            return (
+                word[1:-1] if re.fullmatch(r' +".*" *', cell) else cell
+            )  # A space hid the quotes.
+
+        return respelled(cells, spell) if missing or self.na_values or not is_tidy(cells) else cells
+
+    def is_stray(self, text: Any) -> Any:
+        """Whether each cell is other than a number."""
+
+        return pc.invert(pc.match_substring_regex(self._plain(text), NUMBER))
+
+    def _numbers(self, text: Any) -> Any:
+        numbers = self._plain(text)
+        first = [cell for cell in numbers[:TRIED_FIRST].to_pylist() if cell is not None]
+        if all(float(cell) % 1 == 0 and re.match(WHOLE, cell) for cell in first):
+            numbers = _integers(numbers)
+        if numbers.type == pa.large_string():
+            return self.present(text).cast(numbers.type)
+        numbers = numbers.cast(pa.float64()) if numbers.type == pa.string() else numbers
+        if codes := self._missing_numbers():
+            coded = pc.is_in(numbers.cast(pa.float64(), safe=False), pa.array(codes))
+            return pc.if_else(coded, None, numbers)
+        return numbers
+
+    def _missing_numbers(self) -> list[float]:
+        """So that -99 also stands for -99.00."""
+        spelled = (word.replace(self.decimal or ".", ".") for word in self.na_values)
+        return [float(word) for word in spelled if re.match(NUMBER, word)]
 
     def _plain(self, text: Any) -> Any:
         """Numbers with a decimal point and no grouping. Any other point is spoilt."""
-        import pyarrow.compute as pc
 
+        decimal = self.decimal or "."
         if self.thousands:
-            grouped = rf"^[-+]?\d{{1,3}}(\Q{self.thousands}\E\d{{3}})+(\Q{self.decimal}\E\d*)?$"
+            grouped = rf"^[-+]?\d{{1,3}}(\Q{self.thousands}\E\d{{3}})+(\Q{decimal}\E\d*)?$"
             joined = pc.replace_substring(text, self.thousands, "")
             text = pc.if_else(pc.match_substring_regex(text, grouped), joined, text)
-        if self.decimal != ".":
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), self.decimal, ".")
+        if decimal == ",":
+            *layout, data = text.buffers()
+            swapped = bytes(data or b"").translate(bytes.maketrans(b",.", b".?"))
+            buffers = [*layout, pa.py_buffer(swapped)]
+            text = pa.Array.from_buffers(text.type, len(text), buffers, offset=text.offset)
         return text
 
 
-@dataclass
-class ColumnType:
-    """What the cells of a column that have been seen so far allow it to be."""
+def matches(text: Any, pattern: str) -> bool:
+    """Whether every cell that is not null does."""
 
-    name: str
-    notation: Notation
-    possible: tuple[str, ...] = TYPES
-    has_values: bool = False
-    has_words: bool = False  # Any of MISSING_UNLESS_TEXT.
-    has_gaps: bool = False
-    has_long_integers: bool = False  # Any that a float would round.
-    offsets: set[str] = field(default_factory=set)  # From UTC, such as "+09:00".
-    stray: list[str] = field(default_factory=list)  # The first values that were not numbers.
-
-    def see(self, cells: Any, blank: Any) -> Any:
-        """Narrow the type down by these cells, and give their values under it."""
-        import pyarrow.compute as pc
-
-        if (numbers := self._clean_numbers(cells)) is not None:
-            return numbers
-        as_text, text = self.notation.present(cells)
-        readings = {}
-        if text.null_count:
-            # A row of bare delimiters is counted as missing, but changes no level's name.
-            self.has_gaps |= pc.and_not(text.is_null(), blank).true_count > 0
-            self.has_words |= text.null_count > as_text.null_count
-        if self.possible and text.null_count < len(text):
-            readings = self._narrow(text)
-        return readings[self.kind] if self.kind in readings else self._values(as_text, text)
-
-    def _clean_numbers(self, cells: Any) -> Any:
-        """In a column of fractions, cells that read as they stand need no trimming or look-up."""
-        if self.possible != ("number",) or self.notation.na_values:
-            return None
-        return self.notation.readings(cells, self.possible).get("number")
-
-    def _narrow(self, text: Any) -> dict[str, Any]:
-        import pyarrow.compute as pc
-
-        readings = self.notation.readings(text, self.possible)
-        if "number" in self.possible and "number" not in readings:
-            readings.pop("integer", None)  # As 0x1F.
-            if not readings:
-                self._note_stray(text.drop_null())
-        if "integer" in readings:
-            self.has_long_integers |= pc.max(pc.binary_length(text)).as_py() > 15
-        if any(getattr(values.type, "tz", None) for values in readings.values()):
-            ends = pc.extract_regex(text, r"(?P<offset>[-+]\d\d:?\d\d|)$")
-            found = pc.struct_field(ends, "offset").unique().drop_null().to_pylist()
-            self.offsets |= {each and f"{each[:3]}:{each[-2:]}" for each in found}
-        self.has_values, self.possible = True, tuple(readings)
-        return readings
-
-    def _note_stray(self, text: Any) -> None:
-        import pyarrow.compute as pc
-
-        notation = self.notation
-        number = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-        stray = text.filter(pc.invert(pc.match_substring_regex(notation._plain(text), number)))
-        self.stray = stray.unique()[:5].to_pylist()
-        # As text, such a column would be blamed for the very marks that were declared.
-        if marks := notation.decimal.strip(".") + (notation.thousands or ""):
-            marked = pc.match_substring_regex(text, rf"^[-+]?[\d.,' ]*\d[{re.escape(marks)}]\d+$")
-            dates = pc.match_substring_regex(text, r"^\d+\.\d\d?\.\d+$")
-            if pc.mean(pc.and_not(marked, dates)).as_py() > 0.25:
-                raise DataError(
-                    f"{self.name} holds numbers, and also {listing(self.stray)}. Correct those "
-                    "values, or name them as csv_file(..., na_values=[...]). If their digits are "
-                    "grouped, name the mark as csv_file(..., thousands=...)."
-                )
-
-    @property
-    def kind(self) -> str:
-        if not self.has_values:
-            return "text" if self.has_words else "number"
-        kind = self.possible[0] if self.possible else "text"
-        # As in pandas, which names the levels of such a column 1.0 and 2.0.
-        floats = kind == "integer" and self.has_gaps and not self.has_long_integers
-        return "number" if floats else kind
-
-    def values(self, cells: Any) -> Any:
-        numbers = self._clean_numbers(cells)
-        return (
-            self.local(self._values(*self.notation.present(cells))) if numbers is None else numbers
-        )
-
-    def local(self, values: Any) -> Any:
-        """Times that all have one offset keep the clock on which they were written."""
-        import pyarrow as pa
-
-        if len(self.offsets) != 1 or not getattr(values.type, "tz", None):
-            return values
-        return values.cast(pa.timestamp(values.type.unit, min(self.offsets) or "UTC"))
-
-    def _values(self, text: Any, without_words: Any) -> Any:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        if self.kind != "text":
-            return self.notation.read(without_words, self.kind)
-        # An accent may be typed as a character of its own, and it is the same level.
-        if _all(pc.string_is_ascii(text)):
-            return text
-        distinct = text.unique()
-        composed = pa.array(distinct.to_pandas().str.normalize("NFC"), text.type)
-        return composed.take(pc.index_in(text, distinct))
+    return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
-def _all(flags: Any) -> bool:
-    import pyarrow.compute as pc
+def _integers(text: Any) -> Any:
+    """The text stays as it is unless all of it is whole numbers."""
+    if bytes_of(text)[1].max(initial=0) < ord("X"):  # Not 0x1F.
+        with suppress(ValueError):
+            return text.cast(pa.int64())
+    if not matches(text, WHOLE):
+        return text
+    with suppress(ValueError):
+        return pc.ascii_ltrim(text, "+").cast(pa.int64())
+    return text.cast(pa.large_string())
 
-    return pc.all(flags, min_count=0).as_py()
+
+def _truths(text: Any) -> Any:
+
+    if not set(text.unique().to_pylist()) <= {*TRUE, *FALSE, None}:
+        raise ValueError
+    return text.cast(pa.bool_())
+
+
+def _times(text: Any, unit: str = "ns") -> Any:
+
+    zoned = re.search(r"\d[T ]\d.*[-+Z]", str(text.drop_null()[0]))
+    return _on_their_clock(text.cast(pa.timestamp(unit, "UTC" if zoned else None)), text)
+
+
+def _dates(text: Any, date_format: str) -> Any:
+
+    times = pd.to_datetime(text.to_pandas(), format=date_format, utc="%z" in date_format)
+    return _on_their_clock(pa.array(times), text)
+
+
+def _on_their_clock(times: Any, text: Any) -> Any:
+    """Times that all have one offset from UTC keep it."""
+
+    offset = times.type.tz and re.search(r"([-+]\d\d):?(\d\d)?$", str(text.drop_null()[0]))
+    if not offset:
+        return times
+    hours, minutes = offset[1], offset[2] or "00"
+    same = matches(text, rf"\{hours}(:?{minutes}){'?' * (minutes == '00')}$")
+    return times.cast(pa.timestamp(times.type.unit, f"{hours}:{minutes}")) if same else times
+
+
+def common_type(a: Any, b: Any) -> Any:
+    """The type that reads the cells of both."""
+
+    numbers = [pa.int64(), pa.large_string(), pa.float64()]
+    if a == b or pa.null() in (a, b):
+        return b if a == pa.null() else a
+    if a in numbers and b in numbers:
+        return max(a, b, key=numbers.index)
+    if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and bool(a.tz) == bool(b.tz):
+        unit = max(a.unit, b.unit, key=["s", "ms", "us", "ns"].index)
+        return pa.timestamp(unit, a.tz if a.tz == b.tz else "UTC")
+    return pa.string()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal
@@ -12,7 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from formulareg.errors import DataError, listing
+from formulareg.errors import DataError
+from formulareg.sources.advice import not_numbers
 
 Kind = Literal["number", "bool", "time", "category", "text", "empty"]
 
@@ -30,11 +29,6 @@ _KIND_OF_OBJECTS: dict[str, Kind] = {
     "string": "text",
     "empty": "empty",
 }
-# A number as people type it: with separators, a currency, a bound or a per cent sign.
-_NUMBER_LIKE = re.compile(r"\s*[(<>~$€£¥ ]*[-+−]?[$€£¥]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[%$€£) ]*")
-_MEASURE_OR_DATE = re.compile(r"\s*[-+]?\d[\d.,]*\s*[^\W\d][^\d]{0,7}|\d{1,4}([-/.]\w{1,4}){2}.*")
-FEW_LEVELS = 20  # "10 mg" and "20 mg" are levels; hundreds of such values are measurements.
-_SAMPLED = 1000
 
 
 def kind_of(values: Any) -> Kind:
@@ -99,39 +93,3 @@ def has_gaps(numbers: np.ndarray) -> bool:
     """Whether any value may be NaN or infinite: a sum is the quickest way to tell."""
     # A dot product would wake BLAS's threads, which then spin while files are being read.
     return not math.isfinite(np.einsum("i->" if numbers.ndim == 1 else "ij->", numbers))
-
-
-def refuse_numbers_as_text(name: str, distinct: Sequence[Any], codes: np.ndarray) -> None:
-    """Stop text that is mostly numbers from becoming a factor with a level for each."""
-    sample = [str(value) for value in distinct[:_SAMPLED]]
-    numeric = np.array([bool(_NUMBER_LIKE.fullmatch(text)) for text in sample])
-    if len(distinct) > FEW_LEVELS:
-        numeric |= [bool(_MEASURE_OR_DATE.fullmatch(text)) for text in sample]
-    if numeric.any():
-        first = codes[:_SAMPLED]
-        of_rows = numeric[first[(first >= 0) & (first < len(sample))]]
-        if 2 * numeric.sum() > len(numeric) or 2 * of_rows.sum() > len(of_rows):
-            raise not_numbers(name, distinct)
-
-
-def not_numbers(name: str, distinct: Sequence[Any]) -> DataError:
-    """The error for text where numbers were meant, with the likeliest remedy."""
-    values = pd.Series(np.asarray(distinct, dtype=object), dtype=object).astype(str)
-    offending = values[pd.to_numeric(values, errors="coerce").isna()].tolist()
-    as_factor = f"If its values are categories, write C({name}) among the predictors."
-    if not offending:
-        return DataError(
-            f"{name} holds numbers stored as text, such as {listing(values, 3)}. "
-            f"For one slope, write as.numeric({name}) or convert the column. {as_factor}"
-        )
-    remedy = "Correct those values or make them missing, for instance with pandas.to_numeric."
-    if all(re.fullmatch(r"\s*[-+]?[\d.\s]*\d,\d+([eE][-+]?\d+)?\s*", v) for v in offending[:50]):
-        remedy = (
-            "If the commas are decimal commas, read the file with decimal=','; "
-            "if they separate thousands, remove them."
-        )
-    elif all(re.match(r"\d{1,4}([-/.]\w{1,4}){2}", value) for value in offending[:50]):
-        remedy = "If they are dates, convert them with pandas.to_datetime."
-    return DataError(
-        f"{name} holds text that is not a number: {listing(offending)}. {remedy} {as_factor}"
-    )

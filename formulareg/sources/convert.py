@@ -11,6 +11,7 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.sources.columns import as_times, kind_of
 from formulareg.sources.text import Spelling, is_tidy, respelled
@@ -42,7 +43,6 @@ def converted(values: Any, spelling: Spelling = TRIMMED) -> Any:
 
 def from_arrow(column: Any, spelling: Spelling = TRIMMED) -> Any:
     """A chunked Arrow array as an array of numpy or pandas."""
-    import pyarrow as pa
 
     kind, types = column.type, pa.types
     whole = types.is_integer(kind) or types.is_boolean(kind)

@@ -1,182 +1,198 @@
-"""CSV files and their kin."""
+"""One CSV file, as runs of whole rows that Arrow splits into cells."""
 
 from __future__ import annotations
 
-import codecs
-import os
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Any
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-from formulareg.errors import DataError, check_choice, check_whole
-from formulareg.sources import files as disk
-from formulareg.sources.cells import ColumnType, Notation
-from formulareg.sources.dialect import Sheet
-from formulareg.sources.files import FileSource, find_files
-from formulareg.sources.table import Source, Table
+from formulareg.errors import DataError
+from formulareg.sources.cells import Options
+from formulareg.sources.files import File
+from formulareg.sources.layout import FIRST_LINES, Layout
+from formulareg.sources.text import bytes_of
 
-Path = str | os.PathLike[str]
-
-CELL_BYTES = 24  # About what a cell takes as text, in DuckDB and in Arrow.
-
-
-def csv_file(
-    path: Path | Sequence[Path],
-    *,
-    decimal: str = ".",
-    thousands: str | None = None,
-    delimiter: str | None = None,
-    encoding: str = "utf-8",
-    skip: int = 0,
-    na_values: str | Iterable[str] = (),
-    date_format: str | None = None,
-    text: str | Iterable[str] = (),
-) -> Source:
-    """CSV files that need more than their path, as data for any function.
-
-    path: a file, a folder, a glob or a list of them. Files may be gz, zst, bz2, xz or zip.
-    decimal, thousands: the marks in numbers, as "," and "." in 1.234,5.
-    delimiter: what separates the fields, if not a comma, a semicolon, a tab or a bar.
-    encoding: any that Python knows.
-    skip: lines above the header. A plain title is passed over without it.
-    na_values: further text that means missing, such as "?" or "#DIV/0!".
-    date_format: how dates are written, such as "%d/%m/%Y". ISO dates need none.
-    text: columns of codes that only look like numbers, so that 01 and 1 stay apart.
-    """
-    check_choice("decimal", decimal, (".", ","))
-    check_whole("skip", skip, 0)
-    for option, mark in (("thousands", thousands), ("delimiter", delimiter)):
-        if mark is not None and not (
-            isinstance(mark, str) and len(mark) == 1 and mark not in '"\n'
-        ):
-            raise DataError(f"{option} must be one character, such as ',', not {mark!r}.")
-    if thousands == decimal:
-        raise DataError(f"decimal and thousands are both {decimal!r}. Change one of them.")
-    try:
-        codecs.lookup(encoding)
-    except (LookupError, TypeError):
-        raise DataError(f"The encoding {encoding!r} is unknown. Try 'cp1252'.") from None
-    files = find_files([path] if isinstance(path, str | os.PathLike) else path)
-    if not files or disk.are_parquet(files):
-        raise DataError("csv_file needs the path of a CSV file. A Parquet path is data as it is.")
-    sheets = [Sheet(file, delimiter, decimal, encoding, skip) for file in files]
-    source = CsvSource(sheets, Notation(decimal, thousands, date_format, _texts(na_values)))
-    source.require(codes := _texts(text))
-    return source.as_text(codes)
+RUN_BYTES = 2**21  # With its cells, a run stays in the processor's cache.
+COLUMN_BYTES = 2**14  # In a wide file a run is longer, to hide the work done once a column.
+LONGEST_BYTES = 2**25  # Of a run, and of a quoted cell.
+_QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
-def _texts(given: Any) -> tuple[str, ...]:
-    return tuple(map(str, given)) if pd.api.types.is_list_like(given) else (str(given),)
+@dataclass(frozen=True)
+class Run:
+    text: bytes
+    line: int  # The number of its first.
 
 
-class CsvSource(FileSource):
-    """A column's type depends on all its cells. The read that finds it keeps what fits memory."""
+class Delimited:
+    text_columns: Sequence[int] = ()  # Unlike a spreadsheet, it does not say.
 
-    def __init__(self, sheets: Sequence[Sheet], notation: Notation) -> None:
-        self.sheets, self.notation = sheets, notation
-        self.types: dict[str, ColumnType] = {}
-        self.sizes: dict[str, int] = {}  # The bytes of each column's values, once it has been read.
-        headers = [[name for name in sheet.header if name] for sheet in sheets]
-        super().__init__([sheet.file for sheet in sheets], headers)
-
-    def expecting(self, spellings: Any, apart: Any) -> CsvSource:
-        return self.as_text(list(spellings))
-
-    def as_text(self, names: Sequence[str]) -> CsvSource:
-        if all(name in self.types and not self.types[name].possible for name in names):
-            return self  # With what it has read.
-        source = CsvSource(self.sheets, self.notation)
-        text = {name: ColumnType(name, self.notation, (), has_values=True) for name in names}
-        source.types = self.types | text
-        return source
-
-    def stray_text(self, name: str) -> list[str]:
-        return self.types[name].stray
-
-    def tables_with_text(
-        self, names: Sequence[str], copied: Sequence[str]
-    ) -> Iterator[tuple[Table, pd.DataFrame]]:
-        self._check([*names, *copied])
-        self._find_types(names)
-        start = 0
-        for cells in self._shown(self._cells([*names, *copied])):
-            table = self._chunk(cells, names, start)
-            text = cells.select(range(len(names), len(names) + len(copied)))
-            columns = {name: text[at].to_pandas().array for at, name in enumerate(copied)}
-            yield table, pd.DataFrame(columns, table.index)
-            start += len(cells)
-
-    def _read_small(self, names: Sequence[str]) -> Table | None:
-        import pyarrow as pa
-
-        if sum(self.sizes.get(name, 0) for name in names) > disk.SMALL_BYTES:
-            return None
-        chunks, held = [], 0
-        for chunk in self._see(names):
-            chunks.append(chunk)
-            held += sum(values.nbytes for _, values in chunk)
-            if held > disk.SMALL_BYTES:
-                chunks.clear()
-        if held > disk.SMALL_BYTES:
-            return None
-        if not chunks:
-            return Table({name: pd.Series(dtype=float) for name in names}, pd.RangeIndex(0))
-        parts = zip(names, zip(*chunks, strict=True), strict=True)
-        columns = {name: self._joined(name, each) for name, each in parts}
-        return self._from_arrow(pa.table(columns)).labelled(pd.RangeIndex(self.rows or 0))
-
-    def _joined(self, name: str, parts: Sequence[tuple[str, Any]]) -> Any:
-        """A column from its parts, unless a late cell has changed what the early ones mean."""
-        import pyarrow as pa
-
-        column_type, kinds = self.types[name], {kind for kind, _ in parts}
-        if kinds == {column_type.kind}:
-            return column_type.local(pa.chunked_array([values for _, values in parts]))
-        if column_type.kind == "number" and kinds <= {"integer", "number"}:
-            return pa.chunked_array([values.cast(pa.float64(), safe=False) for _, values in parts])
-        return pa.chunked_array([column_type.values(cells[0]) for cells in self._cells([name])])
-
-    def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]:
-        self._find_types(names)
-        return self._numbered(names)
-
-    def _numbered(self, names: Sequence[str]) -> Iterator[Table]:
-        start = 0
-        for cells in self._cells(names):
-            yield self._chunk(cells, names, start)
-            start += len(cells)
-
-    def _find_types(self, names: Sequence[str]) -> None:
-        if unknown := [name for name in names if name not in self.types]:
-            deque(self._see(unknown), maxlen=0)
-
-    def _see(self, names: Sequence[str]) -> Iterator[list[tuple[str, Any]]]:
-        """Find the columns' types. Yields each chunk's values, under the types known by then."""
-        types = [self.types.get(name) or ColumnType(name, self.notation) for name in names]
-        rows, sizes = 0, np.zeros(len(names), int)
-        for batch in self._shown(self._cells(names)):
-            *columns, blank = batch.columns
-            seen = [each.see(cells, blank) for each, cells in zip(types, columns, strict=True)]
-            rows, sizes = rows + len(batch), sizes + [values.nbytes for values in seen]
-            yield [(each.kind, values) for each, values in zip(types, seen, strict=True)]
-        self.types |= dict(zip(names, types, strict=True))
-        self.sizes |= dict(zip(names, sizes.tolist(), strict=True))
-        self.rows = rows
-
-    def _cells(self, names: Sequence[str]) -> Iterator[Any]:
-        rows = disk.chunk_rows(len(names) * CELL_BYTES // 8)
-        labels = [str(number) for number in range(len(names) + 1)]
-        for sheet in self.sheets:
-            for batch in sheet.batches(names, rows):
-                yield batch.rename_columns(labels)
-
-    def _chunk(self, cells: Any, names: Sequence[str], start: int) -> Table:
-        import pyarrow as pa
-
-        columns = {name: self.types[name].values(cells[at]) for at, name in enumerate(names)}
-        return self._from_arrow(pa.table(columns)).labelled(
-            pd.RangeIndex(start, start + len(cells))
+    def __init__(self, file: File, options: Options) -> None:
+        self.file, self.encoding = file, options.encoding
+        with self._opened("") as text:
+            lines = list(islice(text, (options.skip or 0) + FIRST_LINES))
+        mark = "".join(lines[:1]).startswith("\ufeff")
+        lines[:1] = [line[mark:] for line in lines[:1]]
+        self.layout = Layout.of_lines(lines, options)
+        self.header, above = self.layout.header(file.path), lines[: self.layout.lines]
+        self.start = mark + sum(map(len, above))
+        self.line_end = "\n" if any(line.endswith("\n") for line in lines) else "\r"
+        # Where names are quoted so is all text, and a bare NA is surely a missing value.
+        self.quotes_text = all(
+            f'"{name}"' in "".join(above[-1:]) for name in self.layout.names or ()
         )
+
+    def runs(self) -> Iterator[Run]:
+        size = min(max(self.file.size // 2 + 1, RUN_BYTES // 4), RUN_BYTES)
+        size = min(max(size, COLUMN_BYTES * len(self.header.names)), LONGEST_BYTES)
+        line = self.layout.lines + 1
+        with self._opened(self.line_end) as text:
+            text.read(self.start)
+            while rows := (text.read(size) + text.readline()).encode():
+                if b'"' in rows and not self._quotes_pair_up(rows):
+                    rows = self._with_quotes_closed(Run(rows, line), text)
+                yield Run(rows, line)
+                line += int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord(self.line_end)))
+
+    def cells(self, run: Run, places: Sequence[int], missing: Sequence[str]) -> list[Any]:
+        """These columns as Arrow text, with nulls for the `missing` words that are not quoted."""
+        columns = self._split(run, places, ())  # Arrow would look up every cell of every column.
+        for at, cells in enumerate(columns):
+            if (
+                missing
+                and not _only_digits(cells)
+                and (absent := pc.is_in(cells, pa.array(missing))).true_count
+            ):
+                quoted = (f'"{word}"'.encode() for word in cells.filter(absent).unique())
+                if b'"' in run.text and any(word in run.text for word in quoted):
+                    return self._split(run, places, missing)
+                buffers = [pc.invert(absent).buffers()[1], *cells.buffers()[1:]]
+                columns[at] = pa.Array.from_buffers(cells.type, len(cells), buffers)
+        return columns
+
+    def _split(self, run: Run, places: Sequence[int], missing: Sequence[str]) -> list[Any]:
+        every, faults = [str(at) for at in range(len(self.header.names))], []
+        wanted = {every[at]: pa.string() for at in places}
+
+        def passed_over(row: Any) -> str:
+            faults.extend([row] if row.text.strip() else [])
+            return "error" if faults else "skip"
+
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(run.text),
+                csv.ReadOptions(
+                    use_threads=False, block_size=len(run.text) + 1, column_names=every
+                ),
+                csv.ParseOptions(
+                    delimiter=self.layout.delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=len(every) > 1,
+                    invalid_row_handler=passed_over,
+                ),
+                csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=wanted,
+                    include_columns=list(wanted),
+                    null_values=missing,
+                    strings_can_be_null=bool(missing),
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if faults:
+                raise self._misfit(run, faults[0]) from None
+            raise DataError(f"Cannot read {self.file.path} as CSV: {error}") from error
+        return [
+            table[every[at]].chunk(0) if len(table) else pa.array([], pa.string()) for at in places
+        ]
+
+    def blank_rows(self, run: Run) -> int:
+        bare = (self.layout.delimiter * (len(self.header.names) - 1)).encode()
+        return run.text.splitlines().count(bare) if bare and bare in run.text else 0
+
+    def _quotes_pair_up(self, rows: bytes) -> bool:
+        """The usual case, quickly: every other quote starts a field, and the next one ends it."""
+        codes, is_edge = np.frombuffer(rows, np.uint8), np.zeros(256, bool)
+        is_edge[list(f'"\r\n{self.layout.delimiter}'.encode())] = True
+        beside = np.flatnonzero(codes == ord('"'))
+        beside[::2] -= 1
+        beside[1::2] += 1
+        return not len(beside) % 2 and bool(is_edge[codes.take(beside, mode="clip")].all())
+
+    def _with_quotes_closed(self, run: Run, text: IO[str]) -> bytes:
+        """The run, to the end of its last cell. Arrow would let an open quote swallow rows."""
+        inner = rb"[^\r\n%b]" % re.escape(self.layout.delimiter.encode())
+        field = rb'(?<!%b)%b *(?!%b)|(?<=%b)"' % (inner, _QUOTED, inner, inner)
+        sound = re.compile(rb'(?:[^"]++|%b)*+' % field)
+        rows, at = bytearray(run.text), 0
+        while (at := sound.match(rows, at).end()) < len(rows):  # type: ignore[union-attr]
+            more = ""
+            while '"' not in more:
+                closed = not more and re.compile(_QUOTED).match(rows, at)
+                if closed or len(rows) - at > LONGEST_BYTES or not (more := text.readline()):
+                    place = self._line(Run(bytes(rows), run.line), at)
+                    raise DataError(f"{place} has a quote that does not end its field. Correct it.")
+                rows += more.encode()
+        return bytes(rows)
+
+    def _line(self, run: Run, at: int) -> str:
+        start = run.text.rfind(end := self.line_end.encode(), 0, at) + 1
+        shown = run.text[start : start + 80].decode(errors="ignore").splitlines()[0]
+        return f"Line {run.line + run.text.count(end, 0, at):,} of {self.file.path}, {shown!r},"
+
+    def _misfit(self, run: Run, row: Any) -> DataError:
+        found = re.search(rb"(?<![^\r\n])%b(?![^\r\n])" % re.escape(row.text.encode()), run.text)
+        more = "more" if row.actual_columns > row.expected_columns else "fewer"
+        return DataError(
+            f"{self._line(run, found.start() if found else 0)} has {more} fields than the "
+            f"{row.expected_columns} of the header, which is line {self.layout.lines}. Correct or "
+            "remove it. If its commas are decimal commas, pass decimal=',' and quote the numbers "
+            "where commas also part the fields. If the header is another line, is absent or is "
+            "split wrongly, give the option skip=, names= or delimiter=."
+        )
+
+    @contextmanager
+    def _opened(self, line_end: str) -> Iterator[IO[str]]:
+        with self.file.reading(EOFError, lzma.LZMAError, zipfile.BadZipFile):
+            try:
+                with io.TextIOWrapper(
+                    _unpacked(self.file.path), self.encoding, newline=line_end
+                ) as text:
+                    yield text
+            except UnicodeError:
+                raise DataError(
+                    f"{self.file.path} is not {self.encoding} text. Name its encoding, as in "
+                    "csv_file(path, encoding='cp1252') or 'utf-16', or save it as UTF-8."
+                ) from None
+
+
+def _only_digits(cells: Any) -> bool:
+    """Or signs and marks; and no cell is empty."""
+    ends, codes = bytes_of(cells)
+    return codes.max(initial=0) <= ord("9") and bool((ends[1:] > ends[:-1]).all())
+
+
+def _unpacked(path: str) -> IO[bytes]:
+
+    suffix = path.lower().rpartition(".")[2]
+    if suffix == "xz":
+        return lzma.open(path)
+    if suffix != "zip":
+        return pa.input_stream(path, {"gz": "gzip", "zst": "zstd", "bz2": "bz2"}.get(suffix))
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if not re.search(r"^__MACOSX/|/$", name)]
+        if len(members) != 1:
+            raise DataError(f"{path} holds {len(members)} files. Unpack it first.")
+        return archive.open(members[0])

@@ -6,24 +6,44 @@ import glob
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
+import pyarrow as pa
 
 from formulareg import progress
-from formulareg.errors import DataError, did_you_mean
+from formulareg.errors import DataError, FormularegError, did_you_mean
 from formulareg.sources.table import Source, Table
-from formulareg.sources.text import Header
+from formulareg.sources.text import Header, Spelling
 
 Item = TypeVar("Item")
+
+FORMATS = {
+    **dict.fromkeys("csv tsv tab psv txt dat data gz bz2 xz zst zip".split(), "CSV"),
+    **dict.fromkeys("parquet parq pq".split(), "Parquet"),
+    **dict.fromkeys("feather arrow ipc".split(), "Feather"),
+    **dict.fromkeys("xlsx xlsm xlsb xls ods".split(), "Excel"),
+    "dta": "Stata",
+    "sav": "SPSS",
+    "zsav": "SPSS",
+    "sas7bdat": "SAS",
+    "xpt": "SAS",
+}
+# Backups and locks; and in a folder notes, and what Spark and Arrow keep beside their data.
+_SPARE, _NOT_DATA = (
+    r"~$|\.(bak|orig|old|tmp)$|(^|[\\/])~\$",
+    r"(?i)(^|[\\/])(_|readme|licen[cs]e\b)",
+)
 
 SMALL_BYTES = 128 * 2**20  # Up to this much is held whole; with its copies, well under 1 GB.
 CHUNK_CELLS = 3_000_000  # Enough to hide the work done once a chunk, in about 24 MB.
 MOST_CHUNK_ROWS = 2**19
+MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +67,33 @@ class File:
                 "again. Open it anew and fit again."
             )
 
+    @contextmanager
+    def reading(self, *faults: type[Exception]) -> Iterator[None]:
+        """Refuse a file that changes, or that a library fails to read with one of these faults."""
+        self.check()
+        faults = (OSError, *faults)
+        try:
+            yield
+        except faults as error:
+            self.check()
+            if isinstance(error, FormularegError | MemoryError):
+                raise
+            raise DataError(f"Cannot read {self.path} as {self.format}: {error}") from error
+        self.check()
+
+    @property
+    def format(self) -> str:
+        suffix = self.path.rpartition(".")[2].lower()
+        if suffix in ("rds", "rda", "rdata", "json", "pkl"):
+            raise DataError(
+                f"{self.path} is no format of ours. Read it yourself, and pass the frame."
+            )
+        if suffix in FORMATS or not os.access(self.path, os.R_OK):
+            return FORMATS.get(suffix, "CSV")
+        with open(self.path, "rb") as stream:
+            start = stream.read(5)
+        return {b"PAR1\x15": "Parquet", b"PK\x03\x04\x14": "Excel"}.get(start, "CSV")
+
 
 def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[File]:
     """The files that these paths, folders and globs name, in the order given."""
@@ -65,14 +112,14 @@ def _expand(given: str) -> list[File]:
     folder = os.path.realpath(path) if os.path.isdir(path) else None
     if folder is None:
         names = glob.glob(path, recursive=True)
+        names = [name for name in names if not re.search(_SPARE, name)] or names
     else:
-        # As in Spark and Arrow, names that start with "_" or "." are not data.
         inside = glob.glob("**", root_dir=folder, recursive=True)
-        names = [os.path.join(folder, n) for n in inside if f"{os.sep}_" not in os.sep + n]
+        names = [os.path.join(folder, name) for name in inside if _is_data(name)]
     if names := sorted(filter(os.path.isfile, names), key=_counting_order):
         return [File.at(os.path.join(os.getcwd(), name), folder) for name in names]
     if os.path.exists(path):
-        raise DataError(f"{given!r} is neither a regular file nor a folder with files in it.")
+        raise DataError(f"{given!r} is neither a regular file nor a folder with data files in it.")
     parent, name = os.path.split(path)
     beside = os.listdir(parent or ".") if os.path.isdir(parent or ".") else []
     raise DataError(
@@ -85,25 +132,10 @@ def _counting_order(path: str) -> list[Any]:
     return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
-def first_bytes(file: File, count: int) -> bytes:
-    try:
-        with open(file.path, "rb") as stream:
-            return stream.read(count)
-    except OSError as error:
-        raise DataError(f"Cannot open {file.path}: {error.strerror}.") from error
-
-
-def are_parquet(files: Sequence[File]) -> bool:
-    example = {
-        file.path.lower().endswith(".parquet") or first_bytes(file, 5) == b"PAR1\x15": file.path
-        for file in files
-    }
-    if len(example) > 1:
-        raise DataError(
-            f"{example[True]} is a Parquet file and {example[False]} is not. "
-            "Name files of one format, for instance with a glob such as '*.parquet'."
-        )
-    return True in example
+def _is_data(name: str) -> bool:
+    suffix = os.path.splitext(name)[1][1:].lower()
+    known = suffix in FORMATS or not suffix.isalpha()
+    return known and not re.search(_SPARE, name) and not re.search(_NOT_DATA, name)
 
 
 def chunk_rows(columns: int) -> int:
@@ -114,13 +146,12 @@ class FileSource(Source):
     """Files whose rows follow one another. Their columns are matched by name."""
 
     notices_changes = True
-    rows: int | None = None  # In all the files, once that is known.
+    rows: int | None = None  # In all the files, if that is known.
 
-    def __init__(self, files: Sequence[File], headers: Sequence[Sequence[str]]) -> None:
-        self.files, self.headers = files, headers
-        first = set(headers[0])
-        later = dict.fromkeys(name for header in headers for name in header if name not in first)
-        self.header = Header((*headers[0], *later))
+    def __init__(self, files: Sequence[File], headers: Sequence[Header]) -> None:
+        self.files, self.headers, first = files, headers, set(headers[0].names)
+        later = dict.fromkeys(name for each in headers for name in each.names if name not in first)
+        self.header = Header([name for name in (*headers[0].stored, *later) if name])
         self._held: Table | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,34 +159,28 @@ class FileSource(Source):
 
     def __repr__(self) -> str:
         more = f" and {len(self.files) - 1:,} more" if len(self.files) > 1 else ""
-        return f"<{type(self).__name__} of {self.files[0].path}{more}>"
+        return f"<{self.files[0].format} data in {self.files[0].path}{more}>"
 
     @abstractmethod
     def _read_small(self, names: Sequence[str]) -> Table | None:
         """These columns of all the files, unless they are too large to hold."""
 
     @abstractmethod
-    def _read_chunks(self, names: Sequence[str]) -> Iterator[Table]: ...
+    def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
+        """Arrow tables of one schema: these columns, and then the `copied` ones as stored."""
 
-    def require(self, names: Sequence[str]) -> list[int]:
-        places = super().require(names)
-        for file, header in zip(self.files, self.headers, strict=True):
-            for name in names:
-                if (count := header.count(name)) != 1:
-                    raise DataError(
-                        f"{file.path} has {count or 'no'} columns named {name!r}, unlike the other "
-                        "files. Give each file that column once, or leave that file out."
-                    )
-        return places
+    def _rows(self, arrow: Any, names: Sequence[str], start: int) -> Table:
+        return self._table(names, arrow.columns, pd.RangeIndex(start, start + len(arrow)))
 
-    def _from_arrow(self, table: Any) -> Table:
-        return self._table(table.column_names, table.columns, pd.RangeIndex(len(table)))
+    def expecting(self, spellings: Mapping[str, Spelling], apart: Collection[str]) -> Self:
+        source = super().expecting(spellings, apart)
+        source._held = None if spellings else self._held
+        return source
 
     def whole(self, names: Sequence[str]) -> Table | None:
         self._check(names)
         if self._held is None or not set(names) <= set(self._held.columns):
-            table = self._read_small(names)
-            if table is None:
+            if (table := self._read_small(names or self.names[:1])) is None:
                 return None
             self._held = table
         return self._held.select(names)
@@ -163,24 +188,75 @@ class FileSource(Source):
     def tables(self, names: Sequence[str]) -> Iterator[Table]:
         if (table := self.whole(names)) is not None:
             return iter([table])
-        return self._shown(self._read_chunks(names))
+        return (table for table, _ in self.tables_with_copies(names, ()))
+
+    def tables_with_copies(
+        self, names: Sequence[str], copied: Sequence[str]
+    ) -> Iterator[tuple[Table, list[Any]]]:
+        """Each chunk, beside the `copied` columns in Arrow, just as stored: 007 stays 007."""
+
+        self._check([*names, *copied])
+        read = names or self.names[:1]
+        pieces, rows = self._pieces(read, copied), chunk_rows(len(read) + len(copied))
+
+        def chunks() -> Iterator[tuple[Table, list[Any]]]:
+            start = 0
+            while group := _enough(pieces, rows):
+                arrow = pa.concat_tables(group)
+                yield self._rows(arrow, read, start), arrow.columns[len(read) :][: len(copied)]
+                start += len(arrow)
+
+        return self._shown(_read_ahead(chunks()), lambda chunk: len(chunk[0]))
+
+    def _places(self, header: Header, names: Sequence[str]) -> list[int]:
+        """Where these columns are in one of the files."""
+        places = []
+        for stored in (self.header.stored[at] for at in self.require(names)):
+            if len(found := header.matches(stored, (stored,))) != 1:
+                path = self.files[self.headers.index(header)].path
+                raise DataError(
+                    f"{path} has {len(found) or 'no'} columns named {stored!r}, unlike the other "
+                    "files. Give each file that column once, or leave that file out."
+                )
+            places += found
+        return places
 
     def _check(self, names: Sequence[str]) -> None:
-        self.require(names)
-        for file in self.files:
+        for file, header in zip(self.files, self.headers, strict=True):
+            self._places(header, names)
             file.check()
 
-    def _shown(self, chunks: Iterator[Any]) -> Generator[Any, None, None]:
-        """The chunks, under a progress bar, each read while the one before is in use."""
+    def _shown(self, chunks: Iterator[Item], count: Callable[[Item], int]) -> Iterator[Item]:
         with progress.bar("Reading", self.rows, "rows") as advance:
-            for chunk in _read_ahead(chunks):
+            for chunk in chunks:
                 yield chunk
-                advance(len(chunk))
+                advance(count(chunk))
+
+
+def _enough(pieces: Iterator[Any], rows: int) -> list[Any]:
+    """The next pieces, until they have most of this many rows."""
+    group, count = [], 0
+    while count < 0.75 * rows and (piece := next(pieces, None)) is not None:
+        group.append(piece)
+        count += len(piece)
+    return group
 
 
 def _read_ahead(chunks: Iterator[Item]) -> Iterator[Item]:
-    with closing(chunk for chunk in chunks) as stream, ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, stream, None)
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, chunks, None)
         while (chunk := coming.result()) is not None:
-            coming = thread.submit(next, stream, None)
+            coming = thread.submit(next, chunks, None)
             yield chunk
+
+
+def in_parallel(function: Callable[..., Item], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Item]:
+    """The results in order. Unlike Executor.map, it takes on only a few jobs at a time."""
+    threads = min(os.cpu_count() or 1, MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Item]] = deque()
+        for job in jobs:
+            coming.append(pool.submit(function, *job))
+            if len(coming) > 2 * threads:
+                yield coming.popleft().result()
+        yield from (future.result() for future in coming)

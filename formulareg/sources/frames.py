@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from formulareg.errors import DataError, listing
 from formulareg.sources.convert import converted, from_arrow
@@ -122,8 +123,6 @@ def _own_column(name: str, values: Any) -> Any:
     if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
         return pd.Series(values, copy=True).array
     if type(values).__module__.startswith(("polars", "pyarrow")):
-        import pyarrow as pa
-
         return from_arrow(pa.table({name: values})[0], Spelling(exact=True))
     if isinstance(values, np.ma.MaskedArray):
         return pd.Series(values).to_numpy()
@@ -189,7 +188,6 @@ class NarwhalsSource(MemorySource):
                     "Arrow table, a dict of columns, the path of a file, a Dask DataFrame, "
                     "or a function that returns an iterator of tables."
                 )
-            import pyarrow as pa
 
             self.frame = narwhals.from_native(pa.table(data))
         self.header = _header(tuple(self.frame.collect_schema().names()))

@@ -72,13 +72,6 @@ class Source(ABC):
     def tables(self, names: Sequence[str]) -> Iterator[Table]:
         """These columns, a chunk at a time, in this process."""
 
-    def tables_with_text(
-        self, names: Sequence[str], copied: Sequence[str]
-    ) -> Iterator[tuple[Table, pd.DataFrame]]:
-        """Each chunk, beside the `copied` columns just as they are stored: 007 stays 007."""
-        for table in self.tables(list(dict.fromkeys([*names, *copied]))):
-            yield table.select(names), table.select(copied).to_frame()
-
     def each(self, names: Sequence[str], function: Callable[[Table], State]) -> Iterator[State]:
         """What a function gives for each chunk with rows, computed on demand where it lives."""
         return map(function, filter(len, self.tables(names)))

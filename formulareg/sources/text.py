@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +10,11 @@ from typing import Any
 from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 SPACE = 32  # Every ASCII character that str.strip removes is at most this.
+_INDEX = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__")
 
 
 def trimmed(text: str) -> str:
@@ -37,6 +41,11 @@ class Header:
         return same or [at for at in alike if len(alike) == 1 and self.names[at] not in apart]
 
     @cached_property
+    def indexes(self) -> tuple[str, ...]:
+        """The columns that are only the saved index of a frame."""
+        return tuple(filter(_INDEX.fullmatch, self.names))
+
+    @cached_property
     def twins(self) -> tuple[str, ...]:
         """The names that only their letter case tells apart."""
         return tuple(self.names[at] for alike in self._places.values() if alike[1:] for at in alike)
@@ -61,27 +70,28 @@ class Spelling:
 
 def respelled(text: Any, spell: Callable[[str], str | None]) -> Any:
     """Arrow text with a function applied, once for each distinct value."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
 
     distinct = text.unique().drop_null()
     spelled = pa.array(map(spell, distinct.to_numpy(zero_copy_only=False)), text.type)
     return text if spelled.equals(distinct) else pc.take(spelled, pc.index_in(text, distinct))
 
 
-def is_tidy(text: Any) -> bool:
-    """Whether an Arrow array's bytes show that trimming changes nothing. Hashing is far slower."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if text.null_count == len(text):
-        return True
+def bytes_of(text: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where the cells of an Arrow array start and end, and its bytes: negative unless ASCII."""
     _, offsets, data = text.buffers()
     width = "int32" if text.type == pa.string() else "int64"
     ends = np.frombuffer(offsets, width, text.offset + len(text) + 1)[text.offset :]
+    return ends, np.frombuffer(data or b"", np.int8)[: ends[-1]]
+
+
+def is_tidy(text: Any) -> bool:
+    """Whether an Arrow array's bytes show that trimming changes nothing. Hashing is far slower."""
+
+    if text.null_count == len(text):
+        return True
+    ends, codes = bytes_of(text)
     if (ends[1:] == ends[:-1]).any() and not pc.min(pc.binary_length(text)).as_py():
         return False
-    codes = np.frombuffer(data, np.int8)  # What is not ASCII is negative.
-    if not 0 <= (lowest := codes[ends[0] : ends[-1]].min()) <= SPACE:
+    if not 0 <= (lowest := codes[ends[0] :].min()) <= SPACE:
         return lowest > SPACE
     return all(codes.take(at, mode="clip").min() > SPACE for at in (ends[:-1], ends[1:] - 1))

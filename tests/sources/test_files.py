@@ -14,8 +14,7 @@ import pytest
 
 import formulareg as fr
 from formulareg import csv_file
-from formulareg.sources import dialect, files, open_source
-from formulareg.sources.dialect import Sheet
+from formulareg.sources import delimited, files, open_source
 from tests.chunked import assert_close, assert_same_fit, sample
 
 CLEAN = "y,x,g\n2.5,1,a\n5.5,2,a\n4.5,3,b\n9.5,4,b\n8.5,5,c\n13.5,6,c\n12.5,7,a\n20.5,8,b\n"
@@ -30,6 +29,8 @@ def size(request, monkeypatch):
     if request.param == "streamed":
         monkeypatch.setattr(files, "SMALL_BYTES", -1)
         monkeypatch.setattr(files, "MOST_CHUNK_ROWS", 150)
+        monkeypatch.setattr(delimited, "RUN_BYTES", 1500)
+        monkeypatch.setattr(delimited, "COLUMN_BYTES", 0)
     return request.param
 
 
@@ -208,7 +209,8 @@ def test_a_late_fraction_is_not_rounded(write, size):
 def test_a_file_held_whole_is_typed_by_all_its_chunks(early, late, write, monkeypatch):
     path = write("v,w\n" + "".join(f"{cell},1\n" for cell in [*early.split() * 2500, late]))
     expected = pd.Series(column(path))
-    monkeypatch.setattr(files, "MOST_CHUNK_ROWS", 2048)
+    monkeypatch.setattr(delimited, "RUN_BYTES", 4096)
+    monkeypatch.setattr(delimited, "COLUMN_BYTES", 0)
     pd.testing.assert_series_equal(pd.Series(column(path)), expected)
 
 
@@ -219,14 +221,14 @@ def test_a_blank_line_in_one_column_is_a_row(write, d, size):
 
 def test_columns_can_be_copied_as_text(write, size):
     source = open_source(write("id,x\n007,1.50\nNA,\n"))
-    ((table, text),) = source.tables_with_text(["x"], ["id", "x"])
-    assert text.to_numpy().tolist() == [["007", "1.50"], ["NA", ""]]
+    ((table, text),) = source.tables_with_copies(["x"], ["id", "x"])
+    assert [each.to_pylist() for each in text] == [["007", "NA"], ["1.50", ""]]
     np.testing.assert_array_equal(table.columns["x"], [1.5, np.nan])
 
 
 def test_levels_that_look_like_numbers_can_be_read_as_text(write, size):
     fitted = fr.fit("y ~ C(g)", write("y,g\n1,01\n3,01\n5,A\n6,A\n"))
-    new = open_source(write("g\n01\n", "new.csv")).as_text(["g"])
+    new = write("g\n01\n", "new.csv")
     assert fitted.predict(new).tolist() == pytest.approx([2])
 
 
@@ -245,8 +247,7 @@ def test_compression(suffix, write, clean, size):
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd"), ("bz2", "bz2")])
-def test_a_truncated_archive_is_refused(suffix, codec, write, monkeypatch):
-    monkeypatch.setattr(dialect, "TIDIED_BYTES", 0)  # As for a large file.
+def test_a_truncated_archive_is_refused(suffix, codec, write):
     path = write("", f"data.csv.{suffix}")
     with pa.output_stream(path, codec) as stream:
         # Wherever such rows are cut, what is left looks whole.
@@ -317,8 +318,8 @@ def test_a_partitioned_folder(tmp_path, size):
 
 
 def test_a_small_file_is_read_once_for_any_method(write, monkeypatch):
-    reads, batches = [], Sheet.batches
-    monkeypatch.setattr(Sheet, "batches", lambda *given: reads.append(1) or batches(*given))
+    reads, runs = [], delimited.Delimited.runs
+    monkeypatch.setattr(delimited.Delimited, "runs", lambda part: reads.append(1) or runs(part))
     path = write(CLEAN)
     source = open_source(path)
     for method in ("knn", "ols"):
@@ -355,7 +356,7 @@ def test_paths_that_give_no_data(write, tmp_path):
     for path, message in [
         (f"file://{tmp_path}/data.csv", "is a URL"),
         (tmp_path / "dta.csv", "Did you mean 'data.csv'"),
-        (write("PK", "book.xlsx"), "neither CSV nor Parquet"),
+        (write("PK", "book.xlsx"), "Cannot read .* as Excel"),
         (write("PAR1", "broken.parquet"), "Cannot read .* as Parquet"),
     ]:
         with pytest.raises(fr.DataError, match=message):
@@ -369,16 +370,13 @@ def test_a_progress_bar(write, capsys, size):
     assert not capsys.readouterr().err
 
 
-def test_neither_dask_nor_an_extension_is_loaded(write):
+def test_a_csv_file_needs_no_further_library(write):
     code = (
-        "import os, sys, formulareg as fr; assert 'duckdb' not in sys.modules;"
-        "fr.fit('y ~ x', sys.argv[1]); assert 'dask' not in sys.modules;"
-        "from formulareg.sources.dialect import _database;"
-        "print(_database(os.getpid()).sql('SELECT DISTINCT value FROM duckdb_settings() "
-        "WHERE name LIKE $$auto%known_extensions$$').fetchall())"
+        "import sys, formulareg as fr; fr.fit('y ~ x', sys.argv[1]);"
+        "print({'dask', 'pyreadstat', 'python_calamine'} & set(sys.modules))"
     )
     run = subprocess.run([sys.executable, "-c", code, write(CLEAN)], capture_output=True, text=True)
-    assert run.stdout.strip() == "[('false',)]", run.stderr
+    assert run.stdout.strip() == "set()", run.stderr
 
 
 def test_codes_can_be_kept_as_text(write, size):

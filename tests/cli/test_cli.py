@@ -179,6 +179,6 @@ def test_check(run, simulated):
 
 
 def test_file_options_are_named_as_flags(run):
-    assert "use --decimal" in run("fit", "y ~ x", "-", stdin="y;x\n1,5;1\n2,5;2\n4,5;3\n")[2]
+    assert "with --decimal ," in run("fit", "y ~ x", "-", stdin="y;x\n1,5;1\n2,5;2\n4,5;3\n")[2]
     codes = "y,g\n1,01\n2,01\n5,1\n7,1\n"
     assert "C(g)[T.1]" in run("fit", "y ~ C(g)", "-", "--text", "g", stdin=codes)[1]

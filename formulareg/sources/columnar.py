@@ -1,0 +1,222 @@
+"""Parquet and Feather files, read by pyarrow.dataset as the frame that was written."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+import pandas as pd
+import pyarrow as pa
+
+from formulareg.errors import DataError, warn
+from formulareg.sources import files as disk
+from formulareg.sources.cells import Options
+from formulareg.sources.convert import from_arrow
+from formulareg.sources.files import File, FileSource
+from formulareg.sources.table import Table
+from formulareg.sources.text import Header, Spelling
+
+BUFFER_BYTES = 2**20  # Without a buffer, Arrow loads a row group's column whole, however long.
+
+
+class ColumnarSource(FileSource):
+    rows: int
+    coded: frozenset[str] = frozenset()
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.keys, self.schemas, self.rows = list(map(_folder_keys, files)), [], 0
+        for file in files:
+            with file.reading(ValueError):
+                fragment = _fragment(file)
+                self.schemas.append(fragment.physical_schema)
+                self.rows += fragment.count_rows()
+        # pandas notes which columns were its index, and which had categories.
+        notes = [schema.pandas_metadata or {} for schema in self.schemas]
+        indexes = [note.get("index_columns", []) for note in notes]
+        stored = [level for level in indexes[0] if isinstance(level, str)]
+        same = all(index == indexes[0] for index in indexes)
+        self.index_columns = stored if same and set(stored) <= set(self.schemas[0].names) else []
+        self.numbers = pd.RangeIndex(self.rows)
+        if len(files) == 1 and indexes[0] and not stored:
+            numbers = pd.RangeIndex(*(indexes[0][0][key] for key in ("start", "stop", "step")))
+            self.numbers = numbers if len(numbers) == self.rows else self.numbers
+        self.notes = {column["name"]: column for column in notes[0].get("columns", [])}
+        self.dtypes: dict[str, pd.CategoricalDtype] = {}
+        headers = [
+            Header(
+                [
+                    n
+                    for n in (*schema.names, *(k for k in keys if k not in schema.names))
+                    if n not in index
+                ]
+            )
+            for schema, keys, index in zip(self.schemas, self.keys, indexes, strict=True)
+        ]
+        super().__init__(files, headers)
+
+    def coding(self, names: Sequence[str]) -> ColumnarSource:
+        source = copy.copy(self)
+        source.coded = frozenset(names)
+        return source
+
+    def _read_small(self, names: Sequence[str]) -> Table | None:
+
+        if self.rows * 8 * len(names) > disk.SMALL_BYTES:
+            return None
+        return self._rows(pa.concat_tables(self._pieces(names)), names, 0)
+
+    def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
+
+        read = [*names, *copied]
+        stored = [
+            [h.stored[at] for at in self._places(h, read)] + self.index_columns
+            for h in self.headers
+        ]
+        labels = [*read, *self.index_columns]
+        by_column = enumerate(zip(*stored, strict=True))
+        plans = [self._plan(labels[at], each, at >= len(names)) for at, each in by_column]
+        schema = pa.schema([(label, kind) for label, (kind, _) in zip(labels, plans, strict=True)])
+        yield pa.table([pa.chunked_array([], kind) for kind in schema.types], schema=schema)
+        for number, (file, columns) in enumerate(zip(self.files, stored, strict=True)):
+            inside = [name for name in dict.fromkeys(columns) if name in self.schemas[number].names]
+            coded = [
+                n
+                for n, kind in zip(columns, schema.types, strict=True)
+                if pa.types.is_dictionary(kind)
+            ]
+            with file.reading(ValueError, NotImplementedError):
+                for batch in _batches(file, inside, coded, disk.chunk_rows(len(labels))):
+                    arrays = [
+                        _cast(
+                            batch[name] if name in inside else pa.repeat(keys[number], len(batch)),
+                            kind,
+                        )
+                        for name, (kind, keys) in zip(columns, plans, strict=True)
+                    ]
+                    yield pa.table(arrays, schema=schema)
+
+    def _plan(self, name: str, stored: Sequence[str], copied: bool) -> tuple[Any, Any]:
+        """A type that holds a column's values in every file, and what their folders give it."""
+
+        keys = self._key_values(stored, copied or name in self.spellings)
+        files = zip(self.schemas, stored, self.files, strict=True)
+        example = {s.field(n).type if n in s.names else keys.type: f.path for s, n, f in files}
+        kinds = [kind for kind in example if kind != pa.null()] or [pa.null()]
+        coded, ordered = (
+            all(map(pa.types.is_dictionary, kinds)),
+            any(getattr(k, "ordered", 0) for k in kinds),
+        )
+        kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
+        schemas = [pa.schema({name: pa.string() if k == pa.string_view() else k}) for k in kinds]
+        try:
+            kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        except pa.ArrowException:
+            found = " and ".join(f"{kind} in {path}" for kind, path in example.items())
+            raise DataError(
+                f"The column {name!r} is {found}. Store it with one type in every file."
+            ) from None
+        text = kind in (pa.string(), pa.large_string())
+        if coded or (text and name in self.coded):
+            return pa.dictionary(pa.int32(), pa.string() if text else kind, coded and ordered), keys
+        return kind, keys
+
+    def _key_values(self, stored: Sequence[str], as_text: bool) -> Any:
+        """Typed as in a CSV file, unless that would merge folders, as z=01 and z=1."""
+
+        text = pa.array(
+            [keys.get(n) for keys, n in zip(self.keys, stored, strict=True)], pa.string()
+        )
+        as_text |= self.notes.get(stored[0], {}).get("pandas_type") in ("unicode", "object")
+        if text.null_count == len(text) or as_text or (values := Options().values(text)) is None:
+            return text
+        return values if len(values.unique()) == len(text.unique()) else text
+
+    def _rows(self, arrow: Any, names: Sequence[str], start: int) -> Table:
+        index = self.numbers[start : start + len(arrow)]
+        if levels := self.index_columns:
+            index = arrow.select(levels).to_pandas(ignore_metadata=True).set_index(levels).index
+            index = index.set_names([None if name.startswith("__") else name for name in levels])
+        pairs = zip(names, arrow.columns, strict=False)
+        return self._table(names, [self._as_written(*pair) for pair in pairs], index)
+
+    def _as_written(self, name: str, column: Any) -> Any:
+        """A column with the categories that someone chose, the same in every chunk."""
+        note = self.notes.get(self.header.stored[self.require([name])[0]], {})
+        ordered = getattr(column.type, "ordered", False)
+        if note.get("pandas_type") != "categorical" and not ordered:
+            return column
+        if name not in self.dtypes:
+            self.dtypes[name] = self._categories(name, ordered or note["metadata"]["ordered"])
+        return pd.Categorical(from_arrow(column, Spelling(exact=True))).set_categories(
+            self.dtypes[name].categories, self.dtypes[name].ordered
+        )
+
+    def _categories(self, name: str, ordered: bool) -> pd.CategoricalDtype:
+        """Each part of the files may have only some of them. Their order agrees with every part."""
+
+        parts, inferred = set(), False
+        for chunk in (
+            each for piece in self.coding(())._pieces([name]) for each in piece[0].chunks
+        ):
+            # Parquet keeps the dictionary of text alone, and a folder's name keeps none.
+            inferred = not hasattr(chunk, "dictionary")
+            levels = chunk.unique().drop_null().sort() if inferred else chunk.dictionary
+            levels = from_arrow(pa.chunked_array([levels]), Spelling(exact=True))
+            parts.add(tuple(levels.tolist()))
+        every = sorted({level for part in parts for level in part})
+        if inferred and ordered and every and isinstance(every[0], str):
+            warn(f"Folders do not keep the order of {name}. Give it as C({name}, levels=[...]).")
+        if all(list(part) == sorted(part) for part in parts):
+            return pd.CategoricalDtype(every, ordered)
+        order: TopologicalSorter[Any] = TopologicalSorter(dict.fromkeys(every, ()))
+        for earlier, later in (pair for part in sorted(parts) for pair in pairwise(part)):
+            order.add(later, earlier)
+        try:
+            return pd.CategoricalDtype(list(order.static_order()), ordered)
+        except CycleError:
+            if ordered:
+                raise DataError(
+                    f"The files order the categories of {name!r} differently. Store one order."
+                ) from None
+            return pd.CategoricalDtype(every)
+
+
+def _cast(array: Any, kind: Any) -> Any:
+
+    if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(array.type):
+        array = array.cast(kind.value_type).dictionary_encode()
+    if pa.types.is_decimal(array.type) and pa.types.is_floating(kind):
+        array = array.cast(pa.string())  # Only from text is it correctly rounded.
+    return array.cast(kind)
+
+
+def _fragment(file: File, coded: Sequence[str] = ()) -> Any:
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401  (Or periods are read as ordinals.)
+    from pyarrow import dataset, fs
+
+    if file.format == "Feather":
+        return dataset.IpcFileFormat().make_fragment(file.path, fs.LocalFileSystem())
+    return dataset.ParquetFileFormat(
+        dictionary_columns=coded,
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round to 1816.
+        use_buffered_stream=True,
+        buffer_size=BUFFER_BYTES,
+        pre_buffer=False,
+    ).make_fragment(file.path, fs.LocalFileSystem())
+
+
+def _batches(file: File, columns: list[str], coded: list[str], rows: int) -> Iterator[Any]:
+    fragment = _fragment(file, [name for name in coded if name in columns])
+    return fragment.to_batches(columns=columns, batch_size=rows, batch_readahead=0)
+
+
+def _folder_keys(file: File) -> dict[str, str | None]:
+    """The columns that are stored in the names of a file's folders, as in year=2024/."""
+    inner = "" if file.folder is None else file.path[len(file.folder) :]
+    pairs = re.findall(r"([^\\/=]+)=([^\\/]*)[\\/]", inner)
+    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
