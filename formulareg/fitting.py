@@ -75,7 +75,7 @@ class Model:
                 f"The formula must be text, as in fit('y ~ x', df), not {type(formula).__name__}."
             )
         check_choice("method", method, METHODS)
-        check_choice("missing", missing, ("drop", "raise"))
+        check_choice("missing", missing, ("drop", "raise", "fill"))
         if env is not None and not isinstance(env, Mapping):
             raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
         cluster = _own_clusters(cluster)
@@ -179,7 +179,7 @@ class Model:
             column("weights=", self.weights),
             column("freq_weights=", self.freq_weights),
             tuple(column("cluster=" + "'" * way, each) for way, each in enumerate(self.clusters)),
-            self.missing == "drop",
+            self.missing,
         )
         return gather(self.formula, open_source(data), self.env, roles, vectors)
 
@@ -289,7 +289,7 @@ def fit(
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
         column's name, an array (matched by position) or a Series (matched by index).
     cov_type: "HC0" to "HC3", or "HAC" with `lags`. `cluster`, one column or two, clusters them.
-    missing: "drop" or "raise".
+    missing: "drop", "raise", or "fill" with medians, indicators and a level for missing.
     env: further names for the formula. By default, the caller's.
     progress: whether to show progress bars. By default, for long work on a terminal.
     decimal: "," for a CSV file with decimal commas. `csv_file` has this and further options.

@@ -43,7 +43,9 @@ def parser() -> ArgumentParser:
     predict.add_argument("--interval", choices=("confidence", "prediction"))
     predict.add_argument("--alpha", type=float, default=0.05, help="0.05 gives 95%% intervals")
     predict.add_argument("--weights", metavar="COLUMN", help="for a prediction interval")
-    predict.add_argument("--unseen", choices=("raise", "nan"), default="raise", help="new levels")
+    predict.add_argument(
+        "--unseen", choices=("raise", "average", "nan"), default="raise", help="new levels"
+    )
     predict.add_argument(
         "--keep",
         metavar="COLUMN",
@@ -61,6 +63,9 @@ def parser() -> ArgumentParser:
         "--test-size", type=value, metavar="SHARE", help="hold rows out to test on"
     )
     compare.add_argument("--cv", type=value, metavar="FOLDS", help="a number of folds, or loo")
+    compare.add_argument(
+        "--unseen", choices=("raise", "average"), default="raise", help="in the test"
+    )
 
     select = command("select", "Choose among a formula's terms.", "formula", help=example)
     select.add_argument("--search", choices=("best", "forward", "backward"), default="best")
@@ -94,7 +99,7 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
     group.add_argument("--cov-type", choices=COV_TYPES)
     group.add_argument("--cluster", metavar="COLUMN", action="append", help="repeat for two ways")
     group.add_argument("--lags", type=int, help="for --cov-type HAC")
-    group.add_argument("--missing", choices=("drop", "raise"), help="default: drop")
+    group.add_argument("--missing", choices=("drop", "raise", "fill"), help="default: drop")
     for name, owners in option_owners().items():
         default = next(iter(owners.values()))
         kind: dict[str, Any] = (

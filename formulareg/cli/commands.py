@@ -152,7 +152,8 @@ def compare(call: Call) -> int:
     test = arguments.test and call.data(arguments.test)
     if arguments.test_size is not None:
         data, test = fr.split(data, arguments.test_size, seed)
-    table = fr.compare(models, data, test=test, cv=arguments.cv, seed=seed, groups=arguments.groups)
+    settings = {name: getattr(arguments, name) for name in ("cv", "groups", "unseen")}
+    table = fr.compare(models, data, test=test, seed=seed, **settings)
     if arguments.format == "json":
         output.show_json(table)
     else:

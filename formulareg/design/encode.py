@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.columns import Part, Piece
+from formulareg.design.filling import MISSING_LEVEL
 from formulareg.design.frame import Frame, Tally
 from formulareg.design.levels import level_numbers
 from formulareg.design.schema import Schema
@@ -21,6 +22,9 @@ from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
 
 Chosen = Ints | slice
+Levels = Mapping[str, Ints]  # For some factors, the number of the level that each row is to have.
+
+FIRST_COLUMN = -1  # As the number of a level, it stands for a one in a factor's first column.
 
 
 class DesignRows(Rows):
@@ -47,13 +51,22 @@ class DesignRows(Rows):
     def under(self, schema: Schema) -> DesignRows:
         """The same rows with other columns, made from the same variables."""
 
+    @abstractmethod
+    def level_counts(self) -> dict[str, Floats]:
+        """For each factor, how many usable rows each level has. Frequencies count."""
+
 
 class FrameRows(DesignRows):
-    """Rows in memory. Only the variables are held whole, never the design."""
+    """Rows in memory. Only the variables are held whole, never the design.
 
-    def __init__(self, schema: Schema, frame: Frame, skip_unseen: bool = False) -> None:
+    A usable row with a level that the schema lacks is an error, or else is not among these rows.
+    If it is to be averaged, `unseen` marks it in the table, under each factor to blame.
+    """
+
+    def __init__(self, schema: Schema, frame: Frame, unseen: str = "raise") -> None:
         self.schema, self.frame, self.layout = schema, frame, schema.layout
         self.kept, self.tally, self.cautions = frame.kept, frame.tally, frame.cautions
+        self.unseen: dict[str, Bools] = {}
         self._levels: dict[str, tuple[np.ndarray, Ints]] = {}
         self._lookups: dict[tuple[Part, int, int], Ints] = {}
         for name, numbering in schema.design.numbering.items():
@@ -62,20 +75,36 @@ class FrameRows(DesignRows):
             numbers = level_numbers(categories, numbering)
             self._levels[name] = categories.codes, numbers
             if numbers[:-1].min(initial=0) < 0:
-                self._meet_unseen(name, categories, (numbers < 0)[categories.codes], skip_unseen)
+                strange = (numbers < 0)[categories.codes] & frame.usable
+                self.unseen |= {name: strange} if strange.any() else {}
+        if self.unseen:
+            self.kept = np.flatnonzero(frame.usable & ~np.any(list(self.unseen.values()), axis=0))
+            if unseen != "average":
+                self._keep_only_gaps(refusing=unseen == "raise")
 
-    def _meet_unseen(self, name: str, values: Categories, unseen: Bools, skip: bool) -> None:
-        rows = np.arange(len(unseen)) if self.kept is None else self.kept
-        if skip:
-            self.kept = rows[~unseen[rows]]
-        elif len(codes := np.unique(values.codes[rows[unseen[rows]]])):
-            strangers = [values.distinct[code] for code in codes]
-            known = self.schema.design.levels[name]
+    def _keep_only_gaps(self, refusing: bool) -> None:
+        """A filled gap in a factor that had none in training is averaged in any case."""
+        refused, complaints = np.zeros(len(self.frame.table), dtype=bool), []
+        for name, rows in self.unseen.items():
+            values, known = self.frame.values[name].data, self.schema.design.levels[name]
+            assert isinstance(values, Categories)
+            if self.schema.variables[name].medians is not None:
+                rows = rows & (values.codes != values.distinct.index(MISSING_LEVEL))
+            refused |= rows
+            if refusing and rows.any():
+                strangers = [values.distinct[code] for code in np.unique(values.codes[rows])]
+                complaints.append(
+                    f"{name} has the level {listing(strangers)}, which is not among the model's: "
+                    f"{listing(known)}.{did_you_mean(strangers[0], known)}"
+                )
+        if complaints:
             raise DataError(
-                f"{name} has the level {listing(strangers)}, which is not among the model's: "
-                f"{listing(known)}.{did_you_mean(strangers[0], known)} Correct or remove those "
-                "rows; predict(..., unseen='nan') gives NaN for them."
+                f"{' '.join(complaints)} Correct those rows, or pass unseen='average' to average "
+                "over the model's levels. predict(..., unseen='nan') gives NaN for them."
             )
+        self.unseen = {
+            n: left for n, rows in self.unseen.items() if (left := rows & ~refused).any()
+        }
 
     @property
     def size(self) -> int:
@@ -92,13 +121,18 @@ class FrameRows(DesignRows):
     def under(self, schema: Schema) -> FrameRows:
         return FrameRows(schema, self.frame)
 
-    def level_counts(self) -> dict[str, Ints]:
-        """For each factor, how many usable rows each level has."""
+    def level_counts(self) -> dict[str, Floats]:
         kept, levels = slice(None) if self.kept is None else self.kept, self.schema.design.levels
+        freq = None if self.frame.freq is None else self.frame.freq[kept]
         return {
-            name: np.bincount(numbers[codes[kept]], minlength=len(levels[name]))
-            for name, (codes, numbers) in self._levels.items()
+            name: np.bincount(self.levels_of(name, kept), freq, len(levels[name])).astype(float)
+            for name in levels
         }
+
+    def levels_of(self, name: str, places: Chosen) -> Ints:
+        """The number of the factor's level at these places in the table."""
+        codes, numbers = self._levels[name]
+        return numbers[codes[places]]
 
     @cached_property
     def _only_block(self) -> Block | None:
@@ -122,9 +156,12 @@ class FrameRows(DesignRows):
         return [(row, self.frame.values[name].data) for row, name in named]
 
     def _encode(self, chosen: Chosen) -> Block:
+        return self.at_levels(chosen if self.kept is None else self.kept[chosen], {})
+
+    def at_levels(self, rows: Chosen, given: Levels) -> Block:
+        """The rows at these places in the table, with the given levels in place of their own."""
         schema, frame, design = self.schema, self.frame, self.schema.design
-        rows = chosen if self.kept is None else self.kept[chosen]
-        count = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
+        count = len(range(len(frame.table))[rows]) if isinstance(rows, slice) else len(rows)
         table = np.empty((len(self.layout.dense) + self.layout.outputs, count))
         made: dict[Part, Floats] = {}  # A basis that serves several terms is computed once.
         codes: list[Ints] = []
@@ -134,11 +171,11 @@ class FrameRows(DesignRows):
         for at, piece in design.composite:
             if at is None:
                 numbers = [part for part in piece.parts if not design.is_dummies(part)]
-                scales = list(self._product(numbers, rows, made)) if numbers else [None]
-                codes += [self._cells(piece, rows)] * len(scales)
+                scales = list(self._product(numbers, rows, given, made)) if numbers else [None]
+                codes += [self._cells(piece, rows, given)] * len(scales)
                 values += scales
             else:
-                columns = self._product(piece.parts, rows, made)
+                columns = self._product(piece.parts, rows, given, made)
                 table[at : at + len(columns)] = columns
         offset = None
         for name in schema.offsets:
@@ -156,13 +193,13 @@ class FrameRows(DesignRows):
         return self.frame.values[name].data[rows]  # type: ignore[index]
 
     def _product(
-        self, parts: list[Part] | tuple[Part, ...], rows: Chosen, made: dict[Part, Floats]
+        self, parts: Collection[Part], rows: Chosen, given: Levels, made: dict[Part, Floats]
     ) -> Floats:
         """(width, m): every product of one column of each part, the first part fastest."""
         total = _ONE
         for part in parts:
             if part not in made:
-                made[part] = self._columns(part, rows)
+                made[part] = self._columns(part, rows, given)
             columns = made[part]
             if total is not _ONE:
                 columns = (columns[:, None] * total).reshape(
@@ -171,35 +208,42 @@ class FrameRows(DesignRows):
             total = columns
         return total
 
-    def _columns(self, part: Part, rows: Chosen) -> Floats:
+    def _columns(self, part: Part, rows: Chosen, given: Levels) -> Floats:
         if part.variable not in self._levels:
             numbers = self._numbers(part.variable, rows)
             return numbers[None] if numbers.ndim == 1 else numbers.T
-        if part.matrix is not None:
-            codes, levels = self._levels[part.variable]
-            return part.matrix[levels[codes[rows]]].T
-        return self._dummies(part, rows, 1, part.width) == np.arange(part.width)[:, None]
+        if part.matrix is None:
+            return self._dummies(part, rows, given, 1, part.width) == np.arange(part.width)[:, None]
+        if part.variable in given:
+            return np.vstack([part.matrix, np.eye(1, part.width)])[given[part.variable]].T
+        return part.matrix[self.levels_of(part.variable, rows)].T
 
-    def _dummies(self, part: Part, rows: Chosen, stride: int, none: int) -> Ints:
+    def _dummies(self, part: Part, rows: Chosen, given: Levels, stride: int, none: int) -> Ints:
         """Which of the part's dummies each row has, times `stride`, or else `none`."""
+        if part.variable in given:
+            return _dummy_numbers(part, given[part.variable], stride, none)
         codes, levels = self._levels[part.variable]
         if (part, stride, none) not in self._lookups:
-            lookup = levels * stride
-            if part.reference is not None:
-                lookup[levels > part.reference] -= stride
-                lookup[levels == part.reference] = none
-            self._lookups[part, stride, none] = lookup
+            self._lookups[part, stride, none] = _dummy_numbers(part, levels, stride, none)
         return self._lookups[part, stride, none].take(codes[rows])
 
-    def _cells(self, piece: Piece, rows: Chosen) -> Ints:
+    def _cells(self, piece: Piece, rows: Chosen, given: Levels) -> Ints:
         design = self.schema.design
         count, stride, cells = design.cells(piece), 1, None
         for part in filter(design.is_dummies, piece.parts):
-            own = self._dummies(part, rows, stride, count)
+            own = self._dummies(part, rows, given, stride, count)
             cells = own if cells is None else np.minimum(cells + own, count)
             stride *= part.width
         assert cells is not None
         return cells
+
+
+def _dummy_numbers(part: Part, levels: Ints, stride: int, none: int) -> Ints:
+    numbers = np.maximum(levels, 0) * stride
+    if part.reference is not None:
+        numbers[levels > part.reference] -= stride
+        numbers[levels == part.reference] = none
+    return numbers
 
 
 _ONE: Floats = np.ones((1, 1))

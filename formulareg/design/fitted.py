@@ -71,8 +71,9 @@ class TrainingData:
             frame = rows.frame
             added = {f"(cluster {n})": self.column(c, "cluster=") for n, c in enumerate(clusters)}
             table = Table(frame.table.columns | added, frame.table.index)
-            roles = replace(frame.roles, clusters=tuple(added), drop_missing=True)
-            rows = FrameRows(rows.schema, Frame(table, frame.variables, frame.values, roles))
+            roles = replace(frame.roles, clusters=tuple(added), missing="drop")
+            frame = Frame(table, frame.variables, frame.values, roles, frame.left_out)
+            rows = FrameRows(rows.schema, frame)
         if self.source is not None:
             self.source.require_distinct([each for each in clusters if isinstance(each, str)])
         if lost := self.rows.size - rows.size:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ class Roles:
     weights: str | None = None
     freq: str | None = None
     clusters: tuple[str, ...] = ()
-    drop_missing: bool = True
+    missing: str = "drop"  # Or "raise" or "fill".
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -65,7 +66,7 @@ class Tally:
         if self.dropped:
             raise DataError(
                 f"No rows are left to use. Values are missing in: {self.missing_text}. "
-                "Fill those in, or leave those columns out of the formula."
+                "Pass missing='fill' to the fit, or leave those columns out of the formula."
             )
         if self.weightless:
             raise DataError("Every weight is zero. Give at least one row a positive weight.")
@@ -109,7 +110,11 @@ def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None]:
 
 
 class Frame:
-    """`kept` lists the usable rows, or is None if all are."""
+    """`kept` lists the usable rows, or is None if all are.
+
+    `left_out` has further rows to drop, under the name of what they lack. They stay in the table,
+    where a lag reads them.
+    """
 
     def __init__(
         self,
@@ -117,6 +122,7 @@ class Frame:
         variables: Mapping[str, Variable],
         values: dict[str, Values],
         roles: Roles,
+        left_out: Mapping[str, Bools] | None = None,
     ) -> None:
         self.table, self.variables, self.values, self.roles = table, variables, values, roles
         gaps = {name: each.missing for name, each in values.items()}
@@ -135,6 +141,9 @@ class Frame:
         self.weights = (
             precision if freq is None else freq if precision is None else freq * precision
         )
+        self.left_out = left_out or {}
+        for name, mask in self.left_out.items():
+            gaps[name] = either(gaps.get(name), mask)
         self._decide({name: mask for name, mask in gaps.items() if mask is not None}, precision)
 
     def _decide(self, gaps: dict[str, Bools], precision: Floats | None) -> None:
@@ -151,24 +160,32 @@ class Frame:
         size = len(self.table) if self.kept is None else len(self.kept)
         freq = None if self.freq is None else self.freq[kept]
         logs = 0.0 if precision is None else np.log(precision[kept])
-        dropped = self._count(missing)
+        dropped, self.gaps = self.count(missing), dict(self._culprits(gaps))
         self.tally = Tally(
             size=size,
             nobs=size if freq is None else round(freq.sum()),
             dropped=dropped,
             weightless=self._weightless(weightless, missing),
-            missing=dict(self._culprits(gaps)),
+            missing={name: self.count(mask) for name, mask in self.gaps.items()},
             log_weights=float(np.sum(logs if freq is None else logs * freq))
             if precision is not None
             else 0.0,
         )
-        if dropped and not self.roles.drop_missing:
+        if dropped and self.roles.missing == "raise":
             raise DataError(
                 f"Values are missing in: {self.tally.missing_text}, in "
-                f"{_rows(self.table, missing)}. Fill them in, or pass missing='drop'."
+                f"{_rows(self.table, missing)}. Pass missing='drop' or missing='fill'."
             )
 
-    def _count(self, mask: Bools | None) -> int:
+    @cached_property
+    def usable(self) -> Bools:
+        mask = np.full(len(self.table), self.kept is None)
+        if self.kept is not None:
+            mask[self.kept] = True
+        return mask
+
+    def count(self, mask: Bools | None) -> int:
+        """How many rows these stand for."""
         if mask is None:
             return 0
         if self.freq is None:
@@ -180,19 +197,19 @@ class Frame:
         if weightless is None:
             return 0
         rows = weightless if missing is None else weightless & ~missing
-        return max(self._count(rows), int(np.count_nonzero(rows)))
+        return max(self.count(rows), int(np.count_nonzero(rows)))
 
-    def _culprits(self, gaps: dict[str, Bools]) -> Iterable[tuple[str, int]]:
+    def _culprits(self, gaps: dict[str, Bools]) -> Iterable[tuple[str, Bools]]:
         """The columns behind each variable's missing rows, or else the variable itself."""
         for name, mask in gaps.items():
             syntax = self.variables[name].expression.syntax if name in self.values else None
             for column in syntax.required if syntax and syntax.bare_column is None else ():
                 absent = column_gaps(self.table.columns[column])[0]
                 if absent is not None:
-                    yield column, self._count(absent)
+                    yield column, absent
                     mask = mask & ~absent
-            if count := self._count(mask):
-                yield name, count
+            if self.count(mask):
+                yield name, mask
 
     def _refuse_faults(self, unused: Bools | None) -> None:
         for name, values in self.values.items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,15 @@ import numpy as np
 from formulareg.design.encode import FrameRows
 from formulareg.design.frame import Roles, read_weights
 from formulareg.design.schema import Schema
+from formulareg.design.unseen import LevelCounts, Unseen, unseen_rows
 from formulareg.errors import DataError, check_choice, warn
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
 
-# Given a block and its rows' precision weights, if any, returns (columns, m).
-Measure = Callable[[Block, Floats | None], Floats]
+# Given some rows and their precision weights, if any, returns (columns, m).
+Measure = Callable[[Block | Unseen, Floats | None], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,11 @@ class Predictor:
     unseen: str = "raise"
     weights: Any = None  # A column's name or a vector.
     block_rows: int | None = None  # For a measure that gains from long blocks.
+    counts: LevelCounts | None = None  # If any row may have to be averaged.
 
     def columns_in(self, source: Source) -> list[str]:
         """The columns to read, once it is clear that the source can be predicted."""
-        check_choice("unseen", self.unseen, ("raise", "nan"))
+        check_choice("unseen", self.unseen, ("raise", "average", "nan"))
         require_row_wise(self.schema)
         columns = self.schema.columns
         if isinstance(self.weights, str):
@@ -50,15 +52,14 @@ class Predictor:
         values = np.full((self.width, len(table)), np.nan)
         if not len(table):
             return values
-        rows = FrameRows(self.schema, self.schema.frame(table, NO_ROLES), self.unseen == "nan")
+        rows = FrameRows(self.schema, self.schema.frame(table, NO_ROLES), self.unseen)
         for caution in rows.frame.cautions:
             warn(caution)
-        weights, start = self._weights(table), 0
-        for block in rows.blocks(self.block_rows):
-            span = slice(start, start := start + len(block))
-            places = span if rows.kept is None else rows.kept[span]
-            measured = self.measure(block, None if weights is None else weights[places])
-            values[:, places] = measured if block.offset is None else measured + block.offset
+        weights = self._weights(table)
+        for places, batch in batches(rows, self.counts or {}, self.block_rows):
+            measured = self.measure(batch, None if weights is None else weights[places])
+            offset = (batch if isinstance(batch, Block) else batch.block).offset
+            values[:, places] = measured if offset is None else measured + offset
         return values
 
     def _weights(self, table: Table) -> Floats | None:
@@ -72,6 +73,18 @@ class Predictor:
 
 
 NO_ROLES = Roles()
+
+
+def batches(
+    rows: FrameRows, counts: LevelCounts, step: int | None = None
+) -> Iterator[tuple[Ints | slice, Block | Unseen]]:
+    """Every row that can be predicted, in batches, each after its places in the table."""
+    start = 0
+    for block in rows.blocks(step):
+        span = slice(start, start := start + len(block))
+        yield span if rows.kept is None else rows.kept[span], block
+    if rows.unseen:
+        yield from unseen_rows(rows, np.arange(len(rows.frame.table)), rows.unseen, counts)
 
 
 def require_row_wise(schema: Schema) -> None:

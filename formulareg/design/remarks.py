@@ -40,6 +40,8 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
     tally, schema = rows.tally, rows.schema
     if tally.dropped:
         yield f"Rows were dropped for missing values in: {tally.missing_text}."
+    if gapped := [name for name in schema.variables if name not in formula.expressions]:
+        yield f"Gaps were filled with the training median, and are marked by {listing(gapped)}."
     if tally.weightless:
         yield f"Rows left out for a weight of zero: {tally.weightless:,}."
     if in_days := [name for name, variable in schema.variables.items() if variable.in_days]:

@@ -41,6 +41,11 @@ class Schema:
         return computed_columns(self.variables)
 
     @cached_property
+    def fills(self) -> bool:
+        """Whether gaps in the inputs are filled."""
+        return any(each.medians is not None for each in self.variables.values())
+
+    @cached_property
     def for_prediction(self) -> Schema:
         return self.with_responses(())
 

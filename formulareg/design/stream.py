@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import chain
 from operator import add
 from typing import Any
@@ -202,6 +202,12 @@ class StreamRows(DesignRows):
         rows = StreamRows(schema, self.source, self.roles)
         rows._census = self._census
         return rows
+
+    def level_counts(self) -> dict[str, Floats]:
+        def merge(a: dict[str, Floats], b: dict[str, Floats]) -> dict[str, Floats]:
+            return {name: a[name] + b[name] for name in a}
+
+        return self._pass(lambda rows: iter([rows.level_counts()]), partial(reduce, merge), merge)
 
     def blocks(self) -> Iterator[Block]:
         return (block for rows in self.chunks() for block in rows.blocks())

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.filling import filled
 from formulareg.design.frame import read_weights
 from formulareg.design.variables import depends_on_rows
 from formulareg.errors import DataError
@@ -31,6 +32,7 @@ CHUNKED = "on data that are read in chunks"
 class Teaching:
     freq: str | None  # The column of frequencies.
     stream: Source | None = None  # The rows, if the table at hand is only their first chunk.
+    medians: dict[str, float] | None = None  # What fills the gaps of the stream.
 
     @property
     def partial_view(self) -> str | None:
@@ -76,13 +78,13 @@ class Teaching:
         expression, names, learned, freq = first.expression, first.names, first.learned, self.freq
         # The expression may be parsed again in another process, where only its text holds.
         text = expression.syntax.texts[call]
-        either_state = skipping_none(merge)
+        either_state, medians = skipping_none(merge), self.medians
 
         columns = list(dict.fromkeys([*expression.columns, *filter(None, [freq])]))
         example = first.table.select(columns)
 
         def measured(rows: Table) -> Any:
-            table = typed_like(example, rows)
+            table = filled(typed_like(example, rows), medians)
             evaluation = Evaluation(expression, table, names, dict(learned))
             node = expression.syntax.call(text)
             chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(node)), table, freq)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
@@ -11,24 +11,22 @@ import numpy as np
 
 from formulareg.design.coding import code_terms
 from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.filling import MISSING_LEVEL, filled
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.levels import Seen
+from formulareg.design.medians import Merge, fillable, indicator, learn_medians
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
 from formulareg.design.survey import head_of, levels_in, survey
-from formulareg.design.teaching import Teaching
+from formulareg.design.teaching import Teaching, typed_like
 from formulareg.design.variables import Values, Variable, computed_columns, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
-from formulareg.formula.expression import Expression
-from formulareg.formula.parse import Formula, parse
-from formulareg.numerics.arrays import Bools
+from formulareg.formula.parse import Formula, Term, parse
+from formulareg.numerics.arrays import Bools, Floats
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
-
-# A variable in no term, which is missing in the rows that a fit must leave out.
-ELSEWHERE = "terms of the other candidates"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,18 +38,7 @@ class Inputs:
     roles: Roles
     source: Source
     table: Table | None
-
-    def leaving_out(self, rows: Bools) -> Inputs:
-        """As if these rows had a missing value. They stay in the table, where a lag reads them."""
-        assert self.table is not None
-        marker = {ELSEWHERE: np.where(rows, np.nan, 0.0)}
-        expressions = self.formula.expressions | {ELSEWHERE: Expression(ELSEWHERE, (ELSEWHERE,))}
-        return replace(
-            self,
-            formula=replace(self.formula, expressions=expressions),
-            roles=replace(self.roles, drop_missing=True),
-            table=Table(self.table.columns | marker, self.table.index),
-        )
+    left_out: Mapping[str, Bools] = field(default_factory=dict)  # As a Frame takes them.
 
 
 def gather(
@@ -92,7 +79,7 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     if inputs.table is None:
         return _streamed(inputs, every_level)
     variables, values = _learn(inputs, inputs.table, Teaching(inputs.roles.freq))
-    frame = Frame(inputs.table, variables, values, inputs.roles)
+    frame = Frame(inputs.table, variables, values, inputs.roles, inputs.left_out)
     frame.tally.require_rows()
     seen = levels_in(values, frame.kept)
     return FrameRows(_schema(inputs, inputs.table, variables, seen, every_level), frame)
@@ -112,7 +99,63 @@ def _learn(
         if single and variables[name].width != 1:
             raise expression.origin.error(f"{name} must be one column. Join several with +.")
     inputs.source.require_distinct(label_columns(variables, inputs.roles))
+    if inputs.roles.missing == "fill":
+        _fill(inputs, table, teaching, variables, values)
     return variables, values
+
+
+def _fill(
+    inputs: Inputs,
+    table: Table,
+    teaching: Teaching,
+    variables: dict[str, Variable],
+    values: dict[str, Values],
+) -> None:
+    """Teach the terms' variables to fill their gaps, and add the indicators of those gaps."""
+    names, roles, formula = inputs.names, inputs.roles, inputs.formula
+    needed = {name: variables[name] for name in (*formula.responses, *formula.offsets)}
+    wanted = {n: fillable(each, table) for n, each in variables.items() if n not in needed}
+    columns = list(dict.fromkeys(name for each in wanted.values() for name in each))
+    read = [name for each in needed.values() for name in each.expression.columns]
+    example = table.select(list(dict.fromkeys([*columns, *read, *roles.columns])))
+
+    def usable(chunk: Table) -> tuple[Table, Floats | None]:
+        found = {name: each.on(chunk, names) for name, each in needed.items()}
+        frame = Frame(chunk, needed, found, roles, inputs.left_out)
+        kept = slice(None) if frame.kept is None else frame.kept
+        return chunk.take(kept), None if frame.freq is None else frame.freq[kept]
+
+    def one_pass(fold: Callable[[Iterator[Any]], Any], merge: Merge) -> Any:
+        if teaching.stream is None:
+            return fold(iter([usable(example)]))
+        return teaching.stream.reduce(
+            list(example.columns),
+            lambda chunks: fold(usable(typed_like(example, each)) for each in filter(len, chunks)),
+            merge,
+        )
+
+    medians, gapped = learn_medians(columns, one_pass, teaching.stream is None)
+    view = teaching.partial_view
+    for name, own in wanted.items():
+        variable, fills = variables[name], {column: medians[column] for column in own}
+        if gapped.intersection(own) and variable.expression.syntax.bare_column is None:
+            teacher = replace(teaching, medians=fills)
+            variable, _ = learn(
+                variable.expression, filled(table, fills), names, teacher, True, view
+            )
+        variables[name] = replace(variable, medians=fills)
+        values[name] = variables[name].on(table, names)
+    for each in (indicator(column) for column in columns if column in gapped):
+        if each.name not in variables:
+            variables[each.name], values[each.name] = learn(
+                each, table, names, teaching, True, view
+            )
+
+
+def indicator_terms(term: Term, variables: Mapping[str, Variable]) -> list[Term]:
+    """The indicators that a term brings along: one for each of its inputs that was filled."""
+    columns = (column for name in term for column in variables[name].medians or ())
+    return [(name,) for column in columns if (name := indicator(column).name) in variables]
 
 
 def _schema(
@@ -123,15 +166,29 @@ def _schema(
     every_level: bool,
 ) -> Schema:
     formula = inputs.formula
+    terms = formula.terms
+    if inputs.roles.missing == "fill":
+        added = (each for term in terms for each in indicator_terms(term, variables))
+        terms = tuple(dict.fromkeys([*terms, *added]))
+    used = {name for term in terms for name in term}
     shapes = {
-        name: seen[name].levels(name) if name in seen else variable.width
+        name: _levels(name, seen[name], variable) if name in seen else variable.width
         for name, variable in variables.items()
+        if name in used
     }
     contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
-    design = code_terms(formula.terms, shapes, contrasts, every_level)
+    design = code_terms(terms, shapes, contrasts, every_level)
     computed = computed_columns(variables)
     forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}
     return Schema(formula.responses, formula.offsets, variables, design, inputs.names, forms)
+
+
+def _levels(name: str, seen: Seen, variable: Variable) -> tuple[Any, ...]:
+    """The level of filled gaps comes last, so that it is not the reference."""
+    if variable.medians is None or MISSING_LEVEL not in seen.values:
+        return seen.levels(name)
+    others = {value: None for value in seen.values if value != MISSING_LEVEL}
+    return tuple(dict.fromkeys([*replace(seen, values=others).levels(name), MISSING_LEVEL]))
 
 
 def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.filling import filled, with_missing_level
 from formulareg.errors import DataError, FormularegError, did_you_mean
 from formulareg.formula import arithmetic
 from formulareg.formula.categories import Categories
@@ -43,11 +44,14 @@ class Variable:
     width: int  # Of a numeric variable.
     in_days: bool = False
     row_wise: bool = True  # Whether a row's value is the same whatever rows come with it.
+    # With missing="fill", what fills each input's gaps. A factor gets a level for them instead.
+    medians: dict[str, float] | None = None
     # For code that is not ours: a few training rows and their values, to notice if it changes.
     witness: tuple[Table, np.ndarray] | None = field(default=None, metadata={"saved": False})
 
     def on(self, table: Table, names: Mapping[str, Any]) -> Values:
         """The values on further rows."""
+        table = filled(table, self.medians)
         evaluation = Evaluation(self.expression, table, names, dict(self.learned))
         values = _values(evaluation, self.categorical)
         if _width(values) != self.width:
@@ -55,6 +59,8 @@ class Variable:
                 f"{self.expression.name} had {self.width} columns in the fit and has "
                 f"{_width(values)} on these rows. Make it give the same columns for any rows."
             )
+        if self.medians is not None and isinstance(values.data, Categories):
+            values.data, values.missing = with_missing_level(values.data, values.missing), None
         return values
 
     def require_row_wise(self, names: Mapping[str, Any], purpose: str) -> None:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from formulareg.design.columns import spelled
 from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.filling import filled
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.levels import Seen, level_numbers
 from formulareg.design.schema import Schema
@@ -175,6 +176,8 @@ def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Flo
     """By central differences. Factors made from the column stay as they are."""
     numeric = {name for name in _readers(schema, column) if not schema.variables[name].categorical}
     change, table = _Change(schema, numeric, sample, count), sample.table
+    for name in numeric:  # A gap that the model fills has the slope at the value that fills it.
+        table = filled(table, schema.variables[name].medians)
     x = as_numbers(table.columns[column], column)
     known = np.nan_to_num(x)
     steps = np.full(len(x), STEP * (np.std(known - known[0]) or abs(known[0]) or 1.0))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from formulareg.numerics.arrays import (
+    SMALL_CELLS,
     Floats,
     Ints,
     Matrix,
@@ -82,6 +83,22 @@ class Covariance:
     def of_rows(self, block: Block) -> Floats:
         """(m,) The variance of each row's fitted value."""
         return self.variances(*self.coordinates(block))
+
+    def of_mixtures(self, mixing: Matrix) -> Covariance:
+        """The covariance of mixing @ coefficients, for a sparse mixing (p, p)."""
+        part = self.absorbed
+        if part is not None:
+            levels = mixing @ part.levels
+            part, used = replace(part, levels=levels), np.unique(levels.nonzero()[0])
+            if len(used) ** 2 <= max(levels.nnz, SMALL_CELLS):
+                # Summed once here, a mixture of L levels does not cost L for every row.
+                left, right = levels[used] @ part.left, levels[used] @ part.right
+                picks = sparse().eye_array(levels.shape[0], format="csr")[:, used]
+                cross = None if part.cross is None else left @ part.cross
+                products = sparse().csr_array(right @ left.T)
+                part = LevelCovariance(picks, picks[used], products, cross, part.bread)
+        rounding = None if self.rounding is None else self.rounding.of_mixtures(mixing)
+        return replace(self, lift=mixing @ self.lift, absorbed=part, rounding=rounding)
 
     def of_contrasts(self, contrasts: Matrix) -> Floats:
         """(c, c) The covariance of contrasts @ coefficients, for contrasts (c, p)."""

@@ -22,6 +22,7 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import counted, number
 from formulareg.results import plotting, predicting
 from formulareg.results.record import UNSAVED_VALUES, Record, fact
+from formulareg.results.scoring import block_rows
 
 if TYPE_CHECKING:
     from formulareg.fitting import Model
@@ -50,7 +51,6 @@ class Result(ABC):
     """A fitted model with one output. It never changes."""
 
     _record: Record
-    _block_rows: int | None = None  # The rows to predict at once, if not a usual block.
 
     def __init__(self, record: Record) -> None:
         self.__dict__["_record"] = record
@@ -175,15 +175,16 @@ class Result(ABC):
 
         With interval="confidence" or "prediction", a DataFrame of fit, lower and upper.
         A weighted fit's prediction interval needs the new rows' `weights`.
-        unseen="nan" gives NaN, and not an error, for a level that the fit never saw.
+        A level that the fit never saw is an error. unseen="average" gives the prediction averaged
+        over the training shares of the levels, and unseen="nan" gives NaN.
         """
         predictor = self._predictor(interval, alpha, weights, unseen)
         labels = pd.Index(["fit", "lower", "upper"]) if interval else None
         return predicting.predict(predictor, new, labels)
 
-    def evaluate(self, test: Any) -> pd.Series:
+    def evaluate(self, test: Any, unseen: str = "raise") -> pd.Series:
         """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present."""
-        return predicting.evaluate(self._record, self._predict, self._block_rows, test)
+        return predicting.evaluate(self._record, test, unseen)
 
     def plot(self, axes: Any = None) -> Any:
         """The four residual plots, on a new figure or on four axes of yours. Returns the figure."""
@@ -224,13 +225,13 @@ class Result(ABC):
         self, interval: str | None, alpha: float, weights: Any, unseen: str
     ) -> Predictor:
         check_choice("interval", interval, (None, "confidence", "prediction"))
-        schema, predict = self._record.schema.for_prediction, self._predict
+        schema, solution = self._record.schema.for_prediction, self._record.solution
+        counts = predicting.level_counts(self._record, unseen)
         if interval is None:
-            return Predictor(
-                schema, lambda block, _: predict(block), 1, unseen, None, self._block_rows
-            )
+            measure = lambda rows, _: predicting.prediction(solution, rows)  # noqa: E731
+            return Predictor(schema, measure, 1, unseen, None, block_rows(solution), counts)
         measure, weights = self._interval(interval, alpha, weights)
-        return Predictor(schema, measure, 3, unseen, weights)
+        return Predictor(schema, measure, 3, unseen, weights, None, counts)
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Any, Any]:
         """The measure that gives fit, lower and upper, and the weights that it needs."""

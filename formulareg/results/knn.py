@@ -21,8 +21,6 @@ from formulareg.results.record import fact
 
 
 class KnnResult(Result):
-    _block_rows = 1_000_000  # Queries near each other share their way through the index.
-
     @property
     def k(self) -> int:
         return self._record.solution.k
@@ -34,7 +32,7 @@ class KnnResult(Result):
 
     @property
     def path(self) -> pd.DataFrame:
-        """With k="cv": the leave-one-out error of each k tried, and its standard error."""
+        """With k="cv": the held-out error of each k tried, and its standard error."""
         if (path := self._record.solution.path) is None:
             raise AttributeError("path")
         columns = {"mse_cv": path.mse, "mse_cv_se": path.se}
@@ -51,12 +49,17 @@ class KnnResult(Result):
             raise DataError("neighbors() needs the new rows in memory. Load them as a table.")
         labels = self._record.training.rows.index
         rows = FrameRows(predictor.schema, predictor.schema.frame(table, NO_ROLES))
+        if rows.unseen:
+            raise DataError(
+                f"{', '.join(rows.unseen)} had no gaps in training, so a row with one is averaged "
+                "over its levels and has no neighbours of its own. Fill in a level."
+            )
         asking, found, distances, weights = self._record.solution.neighbors(rows.take(slice(None)))
         columns = {"neighbor": list(labels[found]), "distance": distances, "weight": weights}
         return pd.DataFrame(columns, index=rows.index[asking])
 
     def plot_path(self, ax: Any = None) -> Any:
-        """With k="cv": the leave-one-out error against k."""
+        """With k="cv": the held-out error against k."""
         return plotting.path(self, ax)
 
     @cached_property
@@ -103,5 +106,7 @@ class KnnResult(Result):
             f"Leave-one-out R² {number(self._loo_risk.rsquared)}",
             f"Leave-one-out MSE {number(self.loo_mse)}",
         ]
+        if self.model.clusters and (path := self._record.solution.path) is not None:
+            left_out.append(f"MSE on new clusters {number(path.mse[path.k == self.k][0])}")
         in_sample = [f"Training {figure}" for figure in self._risk_figures()]
         return Report(about=about, figures=[left_out, in_sample, [variance], [likelihood]])

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.columns import MANY_COLUMNS, term_name
+from formulareg.design.unseen import Unseen
 from formulareg.errors import DataError, check_fraction
 from formulareg.inference import bootstrap, hypotheses, slopes
 from formulareg.inference.hypotheses import WaldTest
@@ -25,6 +26,7 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results import plotting
 from formulareg.results.base import Result
+from formulareg.results.predicting import prediction
 from formulareg.results.record import fact
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers.least_squares import constant_coefficients
@@ -226,11 +228,16 @@ class InferentialResult(LinearResult):
         if interval == "prediction":
             noise, weights = self._noise(alpha, weights)
 
-        def measure(block: Block, weights: Floats | None) -> Floats:
-            variances = uncertainty.covariance.of_rows(block)
+        def measure(rows: Block | Unseen, weights: Floats | None) -> Floats:
+            if isinstance(rows, Block):
+                variances = uncertainty.covariance.of_rows(rows)
+            else:
+                variances = uncertainty.covariance.of_mixtures(rows.mixing).of_rows(rows.block)
+                if interval == "prediction":  # A new level has an effect of its own.
+                    variances += rows.variance_between_levels(solution.coef)
             with np.errstate(divide="ignore"):
                 variances += noise if weights is None else noise / weights
-            fit = solution.predict(block)
+            fit = prediction(solution, rows)
             half = uncertainty.half_widths(standard_errors(variances), alpha)
             return np.array([fit, fit - half, fit + half])
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.frame import Roles, Tally
+from formulareg.design.frame import Frame, Roles, Tally
 from formulareg.design.prediction import Predictor, require_row_wise
 from formulareg.design.teaching import skipping_none
-from formulareg.errors import DataError, warn
+from formulareg.design.unseen import LevelCounts, Unseen
+from formulareg.errors import DataError, check_choice, warn
 from formulareg.inference.risk import Risk
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
 from formulareg.results.record import Record
-from formulareg.sources import Table
+from formulareg.results.scoring import Scores, predicted, score
+from formulareg.sources import Source, Table
 
 
 def predict(predictor: Predictor, new: Any, labels: pd.Index | None) -> Any:
@@ -40,51 +43,85 @@ def _labelled(predictor: Predictor, labels: pd.Index | None, table: Table) -> An
     return pd.DataFrame(values.T, index=table.index, columns=labels, copy=False)
 
 
-def evaluate(
-    record: Record, predict: Callable[[Block], Floats], block_rows: int | None, test: Any
-) -> pd.Series:
-    source, schema, output = record.schema.source(test), record.schema, record.output
-    require_row_wise(schema)
-    named = (record.model.weights, record.model.freq_weights)
-    weights, freq = (n if isinstance(n, str) and n in source.names else None for n in named)
-    roles = Roles(weights, freq)
-    columns = list(dict.fromkeys([*schema.columns, *roles.columns]))
-    source.require(columns)
+def prediction(solution: Any, rows: Block | Unseen) -> Floats:
+    """(m,) Less any offset. NaN off the span, unless the row is averaged over levels."""
+    if isinstance(rows, Block):
+        return solution.predict(rows)
+    values, off_span = predicted(solution, rows)
+    if off_span.any():
+        warn(
+            f"The training rows lack some of the combinations that an average over "
+            f"{', '.join(rows.shares)} takes in. It is that of the fit without aliased columns."
+        )
+    return values
+
+
+def level_counts(record: Record, unseen: str) -> LevelCounts:
+    """The training rows of each level, if any row may have to be averaged. Counted once."""
+    if not (record.schema.design.levels and (unseen == "average" or record.schema.fills)):
+        return {}
+    if "level_counts" not in record.facts:
+        if record.data is None:
+            raise DataError(
+                "unseen='average' needs the share of each level in the training rows, which this "
+                "older file does not hold. Fit again with result.model.fit(data), and save that."
+            )
+        record.facts["level_counts"] = record.data.rows.level_counts()
+    return record.facts["level_counts"]
+
+
+class Test:
+    """The scoring of further rows by some outputs of one fit, a table at a time."""
+
+    def __init__(self, records: Sequence[Record], source: Source, unseen: str) -> None:
+        check_choice("unseen", unseen, ("raise", "average"))
+        self.schema = records[0].schema.with_responses(each.response for each in records)
+        require_row_wise(self.schema)
+        named = (records[0].model.weights, records[0].model.freq_weights)
+        weights, freq = (n if isinstance(n, str) and n in source.names else None for n in named)
+        self.roles, self.solutions = Roles(weights, freq), [each.solution for each in records]
+        self.unseen, self.counts = unseen, level_counts(records[0], unseen)
+        self.columns = list(dict.fromkeys([*self.schema.columns, *self.roles.columns]))
+        source.require(self.columns)
+
+    def __call__(self, table: Table) -> tuple[Frame, Scores]:
+        rows = FrameRows(self.schema, self.schema.frame(table, self.roles), self.unseen)
+        for caution in rows.cautions:
+            warn(caution)
+        return rows.frame, score(rows, self.solutions, lambda: self.counts)
+
+
+def risk_of(frame: Frame, response: str, scores: Scores, output: int, rows: Bools) -> Risk:
+    """Of these rows of the table, all of which were predicted."""
+    weights = np.ones(rows.sum()) if frame.weights is None else frame.weights[rows]
+    risk = Risk.of(frame.values[response].data[rows], scores.residuals[output, rows], weights)  # type: ignore[index]
+    return replace(risk, squared=float(weights @ scores.losses[output, rows]))
+
+
+def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
+    source = record.schema.source(data)
+    # A row counts only if it has every output, as in the fit.
+    siblings = [replace(record, output=at) for at in range(len(record.schema.responses))]
+    test, response, output = Test(siblings, source, unseen), record.response, record.output
     add_risks = skipping_none(add)
 
-    def fold(tables: Iterator[Table]) -> tuple[Risk | None, Tally, int]:
-        risk, tally, undetermined = None, Tally(), 0
-        for table in filter(len, tables):
-            rows = FrameRows(schema, schema.frame(table, roles))
-            tally += rows.tally
-            for caution in rows.frame.cautions:
-                warn(caution)
-            for block in rows.blocks(block_rows):
-                residuals = block.y[output] - predict(block)
-                known = ~np.isnan(residuals)
-                undetermined += round((~known * (1 if block.freq is None else block.freq)).sum())
-                risk = add_risks(
-                    risk, _risk_of(block.take(known.nonzero()[0]), output, residuals[known])
-                )
-        return risk, tally, undetermined
+    def measure(table: Table) -> tuple[Risk | None, Tally, int]:
+        frame, scores = test(table)
+        risk = risk_of(frame, response, scores, output, frame.usable) if frame.tally.size else None
+        return risk, frame.tally, frame.count(scores.off_span)
 
     def merge(a: Any, b: Any) -> Any:
         return add_risks(a[0], b[0]), a[1] + b[1], a[2] + b[2]
 
-    risk, tally, undetermined = source.reduce(columns, fold, merge)
+    def fold(tables: Iterator[Table]) -> Any:
+        return reduce(merge, map(measure, filter(len, tables)), (None, Tally(), 0))
+
+    risk, tally, off_span = source.reduce(test.columns, fold, merge)
     tally.require_rows()
-    if risk is None:
-        raise DataError(
-            "The fit determines no prediction for these rows. Remove its aliased terms."
-        )
-    if undetermined:
+    if off_span:
         warn(
-            f"The fit determines no prediction for {undetermined:,} of the rows; they are left out."
+            f"The training rows determine no prediction for {off_span:,} of these rows, which are "
+            "scored by the fit without its aliased columns."
         )
-    nobs = tally.nobs - undetermined
-    return pd.Series({"nobs": nobs, "mse": risk.mse, "mae": risk.mae, "rsquared": risk.rsquared})
-
-
-def _risk_of(block: Block, output: int, residuals: Floats) -> Risk | None:
-    y = block.y[output] if block.offset is None else block.y[output] + block.offset
-    return Risk.of(y, residuals, block.weights) if len(block) else None
+    figures = {"nobs": tally.nobs, "mse": risk.mse, "mae": risk.mae, "rsquared": risk.rsquared}
+    return pd.Series(figures)

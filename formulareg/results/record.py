@@ -21,6 +21,19 @@ UNSAVED_VALUES = "(values that were not saved)"
 
 
 @dataclass(frozen=True, eq=False)
+class Search:
+    """How `select` chose a model's terms, so that the choice can be made again on other rows."""
+
+    formula: str  # With every term that was on offer.
+    names: dict[str, Any]  # The caller's constants and functions in that formula.
+    direction: str
+    by: str
+    folds: Any
+    groups: Any
+    seed: int | None
+
+
+@dataclass(frozen=True, eq=False)
 class Record:
     """One output's fit. `data` is None for a model that was loaded from a file."""
 
@@ -32,6 +45,7 @@ class Record:
     notes: tuple[str, ...]
     data: TrainingData | None
     facts: dict[str, Any] = field(default_factory=dict)
+    search: Search | None = None
 
     @property
     def response(self) -> str:

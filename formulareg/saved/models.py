@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError, FormularegError, listing
 from formulareg.fitting import Model
@@ -15,7 +17,8 @@ from formulareg.formula import scope
 from formulareg.formula.expression import Expression
 from formulareg.methods import METHODS
 from formulareg.results.base import Result
-from formulareg.results.record import UNSAVED_VALUES, Record, fact
+from formulareg.results.predicting import level_counts
+from formulareg.results.record import UNSAVED_VALUES, Record, Search, fact
 from formulareg.results.several import several
 from formulareg.saved import files, format1
 from formulareg.saved.records import FIGURES
@@ -36,12 +39,15 @@ def save(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
         for name, value in record.model.arguments().items()
         if name not in ("env", "progress")
     }
+    counts = level_counts(record, "average") if record.data else record.facts.get("level_counts")
     try:
         model = {
             "settings": {name: encoder.encode(value) for name, value in settings.items()},
             "needs": sorted(set(names) - set(constants)),
             "schema": encoder.encode(replace(record.schema, names=constants)),
             "row_counts": encoder.encode(record.tally),
+            "level_counts": encoder.encode(counts),
+            "search": encoder.encode(record.search and _savable_search(record.search)),
             "outputs": [_output(result, encoder) for result in results],
             "shared": encoder.shared,
         }
@@ -57,6 +63,13 @@ def _is_savable(value: object) -> bool:
         Encoder().encode(value)
         return True
     return False
+
+
+def _savable_search(search: Search) -> Search:
+    """Only making the search again needs its functions, so `load` does not ask for them."""
+    labels = {n: UNSAVED_VALUES for n in ("folds", "groups") if np.ndim(getattr(search, n))}
+    constants = {name: value for name, value in search.names.items() if _is_savable(value)}
+    return replace(search, names=constants, **labels)  # type: ignore[arg-type]
 
 
 def _without_values(given: object) -> object:
@@ -124,12 +137,18 @@ def _results(saved: dict[str, Any], env: Mapping[str, Any]) -> list[Result]:
     settings = {name: decode(value) for name, value in saved["settings"].items()}
     settings |= {name: _marked(settings[name]) for name in _BY_ROW if name in settings}
     model = Model(env=names, **settings)
+    if search := decode(saved.get("search")):
+        search = replace(search, names=scope.capture(search.formula, dict(env)) | search.names)
+    counts = decode(saved.get("level_counts"))
     cls, results = METHODS[model.method].result, []
     for output in saved["outputs"]:
         solution, notes = decode(output["solution"]), tuple(output["notes"])
         figures = output["figures"]
         facts = {f.name: decode(figures[key]) for key, f in _facts(cls).items() if key in figures}
-        record = Record(model, schema, output["position"], solution, tally, notes, None, facts)
+        facts |= {"level_counts": counts} if counts else {}
+        record = Record(
+            model, schema, output["position"], solution, tally, notes, None, facts, search
+        )
         results.append(cls(record))
     return results
 

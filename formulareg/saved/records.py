@@ -17,6 +17,7 @@ from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.covariance import Covariance, LevelCovariance
+from formulareg.results.record import Search
 from formulareg.solvers import descent, knn, penalised, quantile
 from formulareg.solvers.knn.space import Space
 from formulareg.solvers.knn.training import Training
@@ -36,7 +37,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         _keys("responses offsets variables design", constants="names", columns="forms"),
     ),
     "column": (Form, _keys("kind content", time_zone="zone", order="order")),
-    "variable": (Variable, _keys("expression learned categorical width in_days row_wise")),
+    "variable": (Variable, _keys("expression learned categorical width in_days row_wise medians")),
     "expression": (Expression, _keys("name columns code")),
     "design": (Design, _keys("terms levels", blocks="pieces")),
     "term_block": (Piece, _keys("term", codings="parts")),
@@ -45,6 +46,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         Tally,
         _keys("nobs dropped missing log_weights", rows="size", zero_weight="weightless"),
     ),
+    "search": (Search, _keys("formula direction by folds groups seed", constants="names")),
     "scaling": (transforms.Affine, _keys("scale", centre="shift")),
     "polynomial": (transforms.Polynomial, _keys("powers mean centres norms")),
     "bins": (transforms.Bins, _keys("breaks labels right include_lowest")),

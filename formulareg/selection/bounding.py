@@ -54,7 +54,9 @@ class _Search:
         ordered = [*self.space.fixed, *(terms[place] for place in self.order)]
         columns = np.concatenate([*(triangle.spans[term] for term in ordered), [-1]])
         fixed = len(self.space.fixed)
-        upper = np.asarray(np.linalg.qr(triangle.upper[:, columns], mode="r"))[fixed:, fixed:, None]
+        # Terms may share a column, and the triangle must still be square.
+        padded = np.vstack([triangle.upper[:, columns], np.zeros((len(columns),) * 2)])
+        upper = np.asarray(np.linalg.qr(padded, mode="r"))[fixed:, fixed:, None]
         pending = [(0, _Nodes(upper, np.zeros(1, np.int64), np.full(1, fixed), np.zeros(1)))]
         with progress.bar("Selecting", unit="model") as advance:
             while pending:

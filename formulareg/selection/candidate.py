@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import warnings
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,42 +10,47 @@ from typing import Any
 import numpy as np
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.training import ELSEWHERE, Inputs, training_rows
-from formulareg.errors import DataError, FormulaError, FormularegWarning, did_you_mean, warn
+from formulareg.design.fitted import TrainingData
+from formulareg.design.frame import Frame
+from formulareg.design.training import Inputs, training_rows
+from formulareg.errors import DataError, FormulaError, did_you_mean, listing, warn
 from formulareg.fitting import Model
 from formulareg.formula.parse import Term
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Bools
 from formulareg.results.base import Result
 from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.results.record import Record
 from formulareg.results.several import MultiResult, singles
 from formulareg.sources import Source, Table
 
-_NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
+Terms = tuple[Term, ...]
+
+GROUPS = "groups="  # The column that holds them.
 
 
-def as_model(model: Any) -> Model:
-    """The recipe of a formula, a Model or a result."""
-    if isinstance(model, str):
-        return Model(model)
+def as_model(model: Any, keywords: dict[str, Any], own: tuple[str, ...] = ()) -> Model:
+    """The recipe of a formula, a Model or a result, under these keywords of fit().
+
+    `own` are other keywords that may have been meant.
+    """
     recipe = model.model if isinstance(model, Result | MultiResult) else model
-    if not isinstance(recipe, Model):
+    if not isinstance(recipe, Model | str):
         raise DataError(
             f"A model is a formula, a Model or a result, not a {type(model).__name__}. "
             "The model comes first, then the data."
         )
-    return recipe
-
-
-def with_keywords(model: Any, keywords: dict[str, Any], own: tuple[str, ...]) -> Model:
-    """The recipe under these keywords of fit(). `own` are those that may have been meant."""
     try:
-        if isinstance(model, str):
-            return Model(model, **keywords)
-        return as_model(model).replace(**keywords) if keywords else as_model(model)
+        if isinstance(recipe, str):
+            return Model(recipe, **keywords)
+        return recipe.replace(**keywords) if keywords else recipe
     except TypeError as error:
         advice = "".join(did_you_mean(name, own) for name in keywords if repr(name) in str(error))
         raise TypeError(f"{error}{advice}") from None
+
+
+def records(result: Result | MultiResult) -> list[Record]:
+    return [each._record for each in singles(result)]
 
 
 def needs_memory(reason: str) -> DataError:
@@ -56,18 +60,11 @@ def needs_memory(reason: str) -> DataError:
     )
 
 
-def mask_of(rows: FrameRows) -> Bools:
-    """Which of their table's rows these are."""
-    mask = np.full(len(rows.frame.table), rows.kept is None)
-    if rows.kept is not None:
-        mask[rows.kept] = True
-    return mask
-
-
 @dataclass(frozen=True, eq=False)
 class Candidate:
     model: Model
     inputs: Inputs
+    search: Callable[[Candidate], Terms] | None = None  # Chooses among the terms before a fit.
 
     @classmethod
     def read(cls, model: Model, source: Source) -> Candidate:
@@ -95,65 +92,73 @@ class Candidate:
         return rows
 
     @property
-    def usable(self) -> Bools:
-        return mask_of(self.rows)
+    def frame(self) -> Frame:
+        return self.rows.frame
 
-    def missing_beyond(self, smaller: Candidate) -> Bools:
-        """The rows that are missing only in variables that the smaller model lacks."""
-        ours, theirs = np.zeros((2, len(self.table)), dtype=bool)
-        for name, values in self.rows.frame.values.items():
-            if values.missing is not None:
-                mask = theirs if name in smaller.inputs.formula.expressions else ours
-                mask |= values.missing
-        return ours & ~theirs
+    def column(self, given: Any, role: str) -> Any:
+        """A column's name or a vector, as values for every row of the table."""
+        return TrainingData(self.rows, self.inputs.source).column(given, role)
 
-    def on(self, table: Table) -> Candidate:
-        return Candidate(self.model, replace(self.inputs, table=table))
+    def changed(self, **inputs: Any) -> Candidate:
+        return replace(self, inputs=replace(self.inputs, **inputs))
 
-    def within(self, chosen: Bools) -> Candidate:
-        return self if chosen.all() else self.on(self.table.take(chosen.nonzero()[0]))
+    def with_column(self, name: str, values: Any) -> Candidate:
+        return self.changed(table=Table(self.table.columns | {name: values}, self.table.index))
 
-    def with_terms(self, terms: tuple[Term, ...]) -> Candidate:
+    def with_terms(self, terms: Terms) -> Candidate:
         """Other terms on the same rows: every variable still has a say in which are usable."""
         formula = replace(self.inputs.formula, terms=terms)
-        return Candidate(self.model, replace(self.inputs, formula=formula))
+        return replace(self.changed(formula=formula), search=None)
 
-    def fit_without(self, incomplete: Bools) -> list[Result]:
-        """Each output's fit, as if these rows had a missing value."""
-        if not incomplete.any():
-            return singles(self.model.fit_inputs(self.inputs))
-        marked = self.model.fit_inputs(self.inputs.leaving_out(incomplete))
-        return [_unmarked(result) for result in singles(marked)]
+    def within(self, chosen: Bools) -> Candidate:
+        return self if chosen.all() else self.changed(table=self.table.take(chosen.nonzero()[0]))
+
+    def grouped(self, groups: Any) -> Candidate:
+        """With these as the clusters that any search or tuning keeps whole."""
+        if groups is None or not (self.search or "cv" in vars(self.model.options).values()):
+            return self
+        roles = replace(self.inputs.roles, clusters=(GROUPS,))
+        return self.with_column(GROUPS, groups).changed(roles=roles)
+
+    def leaving_out(self, rows: Mapping[str, Bools]) -> Candidate:
+        """Without the rows that lack these columns, which only other models need."""
+        roles = self.inputs.roles
+        roles = replace(roles, missing="drop") if roles.missing == "raise" else roles
+        return self.changed(left_out=rows, roles=roles) if rows else self
+
+    def chosen(self) -> Candidate:
+        """With the terms that its search finds on its usable rows, if it has one."""
+        if self.search is None:
+            return self
+        searched = self.changed(left_out={}).within(self.frame.usable)
+        return self.with_terms(self.search(searched if self.inputs.left_out else self))
+
+    def fit(self) -> Any:
+        """With plain standard errors: robust ones take a pass, and change no criterion."""
+        plain = self.model.replace(cov_type=None, cluster=None, lags=None)
+        return plain.fit_inputs(self.chosen().inputs)
 
 
-def _unmarked(result: Result) -> Result:
-    """The result with a schema that does not ask new rows for the marker."""
-    record = result._record
-    variables = {name: each for name, each in record.schema.variables.items() if name != ELSEWHERE}
-    schema = replace(record.schema, variables=variables)
-    data = replace(record.training, rows=record.training.rows.under(schema))
-    return type(result)(replace(record, schema=schema, data=data))
+def lacking(own: Frame, others: Iterable[Frame]) -> dict[str, Bools]:
+    """The rows that one model can use and others cannot, under each column to blame."""
+    blamed: dict[str, Bools] = {}
+    for name, gaps in (pair for frame in others for pair in frame.gaps.items()):
+        if (lost := gaps & own.usable).any():
+            blamed[name] = blamed.get(name, lost) | lost
+    return blamed
 
 
-class WarningOnce(warnings.catch_warnings):
-    """Holds back warnings, then gives the first of each set that differ only in their numbers.
-
-    It is a class so that no frame of contextlib stands between a warning and the user's line.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(record=True, action="always", category=FormularegWarning)
-
-    def __enter__(self) -> None:
-        self.caught: Any = super().__enter__()
-
-    def __exit__(self, failure: Any, *details: Any) -> None:
-        super().__exit__(failure, *details)
-        kinds: dict[str, warnings.WarningMessage] = {}
-        for each in () if failure else self.caught:
-            kinds.setdefault(_NUMBER.sub("", str(each.message)), each)
-        for each in kinds.values():
-            if each.category is FormularegWarning:
-                warn(str(each.message))
-            else:
-                warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+def shared_rows(frames: list[Frame], rows: str = "rows") -> Bools:
+    """The rows that every model can use, unless that takes most of some model's own."""
+    shared = np.all([frame.usable for frame in frames], axis=0)
+    own = max(frames, key=lambda frame: frame.tally.nobs)
+    if (left := own.count(shared)) < own.tally.nobs:
+        blamed = lacking(own, frames)
+        loss = (
+            f"Only {left:,} of the {own.tally.nobs:,} {rows} that one model could use are complete "
+            f"for all, because of gaps in {listing(sorted(blamed, key=lambda n: -blamed[n].sum()))}"
+        )
+        if 2 * left < own.tally.nobs:
+            raise DataError(f"{loss}. Pass missing='fill', or leave out what has the most gaps.")
+        warn(f"{loss}. All are judged on those; missing='fill' keeps the others.")
+    return shared

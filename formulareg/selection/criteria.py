@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,18 +9,18 @@ from dataclasses import replace
 import numpy as np
 
 from formulareg.design.encode import FrameRows
-from formulareg.errors import FormularegWarning
-from formulareg.formula.parse import Term
+from formulareg.design.prediction import batches
+from formulareg.design.unseen import LevelCounts
+from formulareg.errors import quietly
 from formulareg.inference.risk import gaussian
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.gram import ABSORB_FROM
-from formulareg.selection.candidate import Candidate
+from formulareg.results.scoring import loss
+from formulareg.selection.candidate import Candidate, Terms
 from formulareg.selection.folds import Folds
-from formulareg.selection.held_out import cross_predict, parts, scored_weights
+from formulareg.selection.held_out import cross_predict, parts, refitted, scored_weights
 from formulareg.selection.triangles import Triangle, self_contained, upper_factor
-
-Terms = tuple[Term, ...]
 
 MOST_TRIANGLE_COLUMNS = 2500  # Its QR costs the square of this for each row.
 MOST_TRIANGLE_FOLDS = 50  # Each fold holds two triangles, and each candidate visits them all.
@@ -56,14 +55,11 @@ class RefittedInformation(Criterion):
     most_terms = 12
 
     def __init__(self, candidate: Candidate, by: str) -> None:
-        # Robust errors would be computed at each fit, and change neither criterion.
-        model = candidate.model.replace(cov_type=None, cluster=None, lags=None)
-        self.candidate, self.by = Candidate(model, candidate.inputs), by
-        self.nobs = candidate.rows.nobs
+        self.candidate, self.by, self.nobs = candidate, by, candidate.rows.nobs
 
     def __call__(self, terms: Terms) -> float:
-        with warnings.catch_warnings(action="ignore", category=FormularegWarning):
-            result = self.candidate.model.fit_inputs(self.candidate.with_terms(terms).inputs)
+        with quietly():
+            result = self.candidate.with_terms(terms).fit()
         return getattr(result, self.by) if result.df_resid else np.inf
 
     def relative(self, score: float) -> float:
@@ -91,7 +87,7 @@ class Information(RefittedInformation):
 
 
 class RefittedError(Criterion):
-    """The cross-validated MSE of each subset, on the rows that the whole model can predict."""
+    """The cross-validated MSE of each subset."""
 
     most_terms = 12
 
@@ -101,8 +97,8 @@ class RefittedError(Criterion):
         self.weights = scored_weights(folds.weights(frame.weights, frame.freq), known, folds)
 
     def __call__(self, terms: Terms) -> float:
-        (residuals,) = cross_predict(self.candidate.with_terms(terms), self.folds).residuals
-        mse = self.folds.pooled(residuals**2, self.weights)[0]
+        (losses,) = cross_predict(self.candidate.with_terms(terms), self.folds).losses
+        mse = self.folds.pooled(losses, self.weights)[0]
         return np.inf if np.isnan(mse) else mse
 
     def relative(self, score: float) -> float:
@@ -121,19 +117,37 @@ class Error(RefittedError):
             training, testing = parts(candidate, folds, fold)
             training, weights = self_contained(training), self.weights[folds.span(fold)]
             triangle = Triangle.of(training)
-            testing = FrameRows(training.schema, testing.frame, skip_unseen=True)
-            self.pairs.append((triangle, upper_factor(_weighted(testing, weights), triangle.shift)))
+            testing = FrameRows(
+                replace(testing.schema, design=training.schema.design), testing.frame, "average"
+            )
+            held = upper_factor(
+                _weighted(testing, training.level_counts(), weights), triangle.shift
+            )
+            on_span = triangle.determines(held, candidate.inputs.formula.terms)
+            self.pairs.append((triangle, held, on_span))
 
     def __call__(self, terms: Terms) -> float:
-        squares = 0.0
-        for triangle, held in self.pairs:
-            columns, coef, _ = triangle.fit(terms)
-            residuals = held[:, -1] - held[:, columns] @ coef
-            squares += max(float(residuals @ residuals), triangle.least_ssr)
-        return float(squares / self.total)
+        total = 0.0
+        for fold, (triangle, held, on_span) in enumerate(self.pairs):
+            if on_span or triangle.determines(held, terms):
+                columns, coef, _ = triangle.fit(terms)
+                losses = loss(held[:, -1] - held[:, columns] @ coef).sum()
+            else:  # The prediction then depends on how these terms alone are coded.
+                scores = refitted(self.candidate.with_terms(terms), self.folds, fold)
+                weights = self.weights[self.folds.span(fold)]
+                losses = scores.losses[0, weights > 0] @ weights[weights > 0]
+            total += max(float(losses), triangle.least_ssr)
+        return float(total / self.total)
 
 
-def _weighted(rows: FrameRows, weights: Floats) -> Iterator[Block]:
-    weights, at = weights if rows.kept is None else weights[rows.kept], 0
-    for block in rows.blocks():
-        yield replace(block, weights=weights[at : (at := at + len(block))])
+def _weighted(rows: FrameRows, counts: LevelCounts, weights: Floats) -> Iterator[Block]:
+    """The held-out rows with their weights, averaged where they have an unseen level."""
+    width = rows.layout.width
+    dense = replace(rows.layout, dense=np.arange(width), groups=())
+    for places, batch in batches(rows, counts):
+        if isinstance(batch, Block):
+            yield replace(batch, weights=weights[places])
+            continue
+        for block in replace(batch.block, weights=weights[places]).pieces(dense.block_rows):
+            table = np.vstack([(block.to_dense() @ batch.mixing).T, block.y])
+            yield Block(dense, table, weights=block.weights)

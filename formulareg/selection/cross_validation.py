@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from formulareg import progress as bars
+from formulareg.errors import warning_once
 from formulareg.fitting import Model
 from formulareg.report.numbers import counted, number
-from formulareg.selection.candidate import Candidate, WarningOnce, with_keywords
-from formulareg.selection.folds import make_folds
+from formulareg.selection.candidate import as_model
+from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
+from formulareg.selection.selecting import candidate_for
 from formulareg.sources import open_source
 
 
@@ -29,11 +31,18 @@ class CrossValidation:
     n_folds: int
     nobs: int  # The rows behind the errors.
     n_dropped: int  # The rows with a missing value, which are in no fold.
-    n_unpredicted: int  # The held-out rows that their fold's model could not predict.
+    n_unseen: int  # With a level that their training part lacks, and averaged over its levels.
+    n_off_span: int  # Off the span of their training part, and predicted without aliased columns.
+    n_unpredicted: int  # With a term that is missing under what their training part taught it.
 
     def __repr__(self) -> str:
         about = f"{counted(self.nobs, 'row')} in {counted(self.n_folds, 'fold')}"
-        for count, fate in ((self.n_dropped, "dropped"), (self.n_unpredicted, "not predicted")):
+        for count, fate in (
+            (self.n_dropped, "dropped"),
+            (self.n_unseen, "with an unseen level"),
+            (self.n_off_span, "off the span"),
+            (self.n_unpredicted, "not predicted"),
+        ):
             about += f", {count:,} {fate}" if count else ""
         names = [f"{n}: " for n in self.mse.index] if isinstance(self.mse, pd.Series) else [""]
         figures = zip(names, *map(np.atleast_1d, (self.mse, self.mse_se, self.mae)), strict=True)
@@ -57,16 +66,19 @@ def cross_validate(
     model: a formula, a Model or a result. `keywords` are those of fit(), such as method or weights.
     folds: a number, for the folds of scikit-learn's KFold(folds, shuffle=True, random_state=seed)
         on the usable rows; "loo", to leave one out; or a column's name or vector of fold labels.
-    groups: a column's name or a vector. Rows of one group are held out together.
+    groups: a column's name or a vector. Rows of one group are held out together, also in any
+        tuning or search. By default they are the model's clusters.
 
-    A held-out row that its fold's model cannot predict, such as one with an unseen level, is NaN
-    in `.predictions`, counts in `.n_unpredicted`, and is left out of the errors with a warning.
+    A row with a level that its training part lacks is predicted as with unseen="average", and one
+    off the span of that part by the fit without its aliased columns. The search behind
+    `select(...).best` is made again in each training part.
     """
-    model = with_keywords(model, keywords, ("folds", "groups", "seed"))
-    with bars.showing(model.progress), WarningOnce():
-        whole = Candidate.read(model, open_source(data))
-        usable = whole.usable
-        candidate = ready_to_fold(whole, usable)
+    recipe = as_model(model, keywords, ("folds", "groups", "seed"))
+    with bars.showing(recipe.progress), warning_once():
+        whole = candidate_for(model, recipe, open_source(data))
+        usable = whole.frame.usable
+        groups = groups_of([whole], usable, folds, groups)
+        candidate = ready_to_fold(whole.grouped(groups), usable)
         plan = make_folds(whole, usable, folds, groups, seed)
         held, rows = cross_predict(candidate, plan), candidate.rows
         known = held.known
@@ -76,11 +88,11 @@ def cross_validate(
     def by_output(figures: Any) -> Any:
         return figures[0] if len(names) == 1 else pd.Series(figures, names)
 
-    mse, mse_se = zip(*(plan.pooled(each**2, weights) for each in held.residuals), strict=True)
+    mse, mse_se = zip(*(plan.pooled(each, weights) for each in held.losses), strict=True)
     mae = np.abs(np.where(known, held.residuals, 0.0)) @ weights / weights.sum()
     columns = [plan.by_row(each, len(index)) for each in held.predictions]
     return CrossValidation(
-        model,
+        whole.model,
         by_output(mse),
         by_output(mse_se),
         by_output(mae.tolist()),
@@ -90,5 +102,7 @@ def cross_validate(
         n_folds=whole.rows.nobs if plan.singly else len(plan),
         nobs=plan.count(known),
         n_dropped=whole.rows.tally.dropped,
+        n_unseen=plan.count(held.unseen),
+        n_off_span=plan.count(held.off_span),
         n_unpredicted=plan.count(~known),
     )

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.fitted import TrainingData
 from formulareg.design.levels import Seen, level_numbers
 from formulareg.errors import DataError, check_whole, listing
 from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Floats, Ints
+from formulareg.numerics.folds import PooledLoss, dealt, shuffled
 from formulareg.selection.candidate import Candidate
 
 # Up to this many copies are shuffled one by one. Past it each picks its fold independently,
 # which leaves the folds even to about one part in a thousand.
 MOST_SHUFFLED_COPIES = 10_000_000
 MAX_ENTRIES = 200_000_000  # Counts of copies by row and fold: 1.6 GB.
-
-
-def shuffled(count: int, seed: int | None) -> Ints:
-    """The order that scikit-learn gives `count` rows for random_state=seed."""
-    if seed is not None:
-        check_whole("seed", seed, 0, 2**32 - 1)
-    return np.random.RandomState(seed).permutation(count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +64,14 @@ class Folds:
         return (weights / freq)[self.rows] * self.copies
 
     def pooled(self, losses: Floats, weights: Floats) -> tuple[float, float]:
-        """m = Σwl / Σw and its standard error. Entries of weight zero may have any loss.
-
-        With W_f and m_f for each of k folds, se² = k / (k - 1) · Σ (W_f / W)² (m_f - m)².
-        For folds of equal weight that is the variance of the m_f over k.
-        """
-        starts, total = self.bounds[:-1], weights.sum()
-        sums = np.add.reduceat(np.where(weights > 0, weights * losses, 0.0), starts) / total
-        shares, mean = np.add.reduceat(weights, starts) / total, float(sums.sum())
-        repeats = self.copies if self.singly and self.copies is not None else 1.0
-        count = np.sum(repeats * (shares > 0))
-        spread = np.sum((sums - mean * shares) ** 2 / repeats)
-        return mean, float(np.sqrt(spread * count / (count - 1))) if count > 1 else np.nan
+        """Σwl / Σw and its standard error. Entries of weight zero may have any loss."""
+        starts = self.bounds[:-1]
+        sums = np.add.reduceat(np.where(weights > 0, weights * losses, 0.0), starts)
+        totals = np.add.reduceat(weights, starts)
+        scored = totals > 0
+        copies = self.copies[scored] if self.singly and self.copies is not None else None
+        pooled = PooledLoss.of(sums[scored] / totals[scored], totals[scored] / totals.sum(), copies)
+        return float(pooled.mean), float(pooled.standard_error)
 
     def by_row(self, values: Floats, size: int) -> Floats:
         """(E,) to (n,): the mean over a row's copies, of those that are not NaN."""
@@ -95,54 +85,76 @@ class Folds:
             return sums / np.bincount(self.rows, copies)
 
 
+def are_labels(folds: Any) -> bool:
+    return folds != "loo" if isinstance(folds, str) else hasattr(folds, "__len__")
+
+
+def groups_of(candidates: Sequence[Candidate], usable: Bools, folds: Any, groups: Any) -> Any:
+    """Each row's group: as given, or else its cluster, unless there are fold labels or neither."""
+    if are_labels(folds):
+        if groups is not None:
+            raise DataError("Fold labels already say which rows go together. Leave groups= out.")
+        return None
+    if groups is not None:
+        return candidates[0].column(groups, "groups=")
+    found = []
+    for each in candidates:
+        ways = [each.table.columns[name] for name in each.inputs.roles.clusters]
+        ranked = [(_ranks(each, usable, way, "cluster="), way) for way in ways]
+        coarsest = sorted(ranked, key=lambda pair: pair[0].max())
+        if ranked[1:] and not _nested(coarsest[1][0], coarsest[0][0]):
+            raise DataError(
+                "The two kinds of clusters cross, so folds cannot keep both whole. Pass groups= "
+                "the one whose new members you want to predict."
+            )
+        found += coarsest[:1]
+    if not all(_nested(a, found[0][0]) and _nested(found[0][0], a) for a, _ in found[1:]):
+        raise DataError(
+            "The models have different clusters, and all must have the same folds. Give them the "
+            "same cluster=, or pass groups=."
+        )
+    return found[0][1] if found else None
+
+
+def _nested(inner: Ints, outer: Ints) -> bool:
+    outer_of = np.empty(inner.max() + 1, outer.dtype)
+    outer_of[inner] = outer
+    return np.array_equal(outer_of[inner], outer)
+
+
 def make_folds(
     candidate: Candidate, usable: Bools, folds: Any, groups: Any, seed: int | None
 ) -> Folds:
-    """The folds that the user asks for, over the usable rows of the candidate's table."""
-    size, freq = int(np.count_nonzero(usable)), candidate.rows.frame.freq
-    freq = None if freq is None else freq[usable]
-    one_out = isinstance(folds, str) and folds == "loo"
-    if not one_out and (isinstance(folds, str) or hasattr(folds, "__len__")):
-        if groups is not None:
-            raise DataError("Fold labels already say which rows go together. Leave groups= out.")
-        return Folds.labelled(_labels(candidate, usable, folds, "the fold labels"), freq)
+    """The folds over the usable rows of the candidate's table. `groups` come from `groups_of`."""
+    size, freq = int(np.count_nonzero(usable)), candidate.frame.freq
+    freq, one_out = None if freq is None else freq[usable], isinstance(folds, str)
+    if are_labels(folds):
+        role = "the fold labels"
+        return Folds.labelled(_ranks(candidate, usable, candidate.column(folds, role), role), freq)
+    if not one_out:
+        check_whole("The number of folds", folds, 2)
     if groups is not None:
-        labels = _labels(candidate, usable, groups, "groups=")
-        if not one_out:
-            labels = _dealt(int(labels.max()) + 1, "groups", folds, seed)[labels]
+        labels = _ranks(candidate, usable, groups, "groups=")
+        if not one_out and folds < (count := int(labels.max()) + 1):
+            labels = dealt(shuffled(count, seed), folds)[labels]
         return Folds.labelled(labels, freq)
     nobs = size if freq is None else round(freq.sum())
-    if one_out or (isinstance(folds, int) and folds == nobs):
-        _check_count(2, nobs, "usable rows")
-        return Folds.leave_one_out(size, freq)
-    if freq is None:
-        return Folds.labelled(_dealt(size, "usable rows", folds, seed), None)
-    return _spread_copies(freq.astype(np.int64), folds, seed)
-
-
-def _check_count(folds: Any, count: int, things: str) -> None:
-    check_whole("The number of folds", folds, 2)
-    if folds > count:
+    if (wanted := 2 if one_out else folds) > nobs:
         raise DataError(
-            f"{folds:,} folds need as many {things}, and the data have {count:,}. Ask for fewer "
+            f"{wanted:,} folds need as many usable rows, and the data have {nobs:,}. Ask for fewer "
             "folds, or give more data."
         )
-
-
-def _dealt(count: int, things: str, folds: int, seed: int | None) -> np.ndarray:
-    """The fold of each thing, as in scikit-learn's KFold(folds, shuffle=True)."""
-    _check_count(folds, count, things)
-    numbers = np.arange(folds, dtype=np.min_scalar_type(folds))
-    labels = np.empty(count, numbers.dtype)
-    labels[shuffled(count, seed)] = numbers.repeat((numbers < count % folds) + count // folds)
-    return labels
+    if one_out or folds == nobs:
+        return Folds.leave_one_out(size, freq)
+    if freq is None:
+        return Folds.labelled(dealt(shuffled(size, seed), folds), None)
+    return _spread_copies(freq.astype(np.int64), folds, seed)
 
 
 def _spread_copies(freq: np.ndarray, folds: int, seed: int | None) -> Folds:
     size, nobs = len(freq), int(freq.sum())
-    _check_count(folds, nobs, "usable rows")
     if nobs <= MOST_SHUFFLED_COPIES:
-        labels = _dealt(nobs, "usable rows", folds, seed).astype(np.intp)
+        labels = dealt(shuffled(nobs, seed), folds).astype(np.intp)
         cells, copies = np.unique(labels * size + np.arange(size).repeat(freq), return_counts=True)
     elif size * folds <= MAX_ENTRIES:
         counts = np.random.default_rng(seed).multinomial(freq, np.full(folds, 1 / folds)).T.ravel()
@@ -156,9 +168,8 @@ def _spread_copies(freq: np.ndarray, folds: int, seed: int | None) -> Folds:
     return Folds(cells % size, bounds, copies.astype(float))
 
 
-def _labels(candidate: Candidate, usable: Bools, given: Any, role: str) -> Ints:
-    """A column's name or a vector, as the rank of each usable row's label."""
-    values = TrainingData(candidate.rows, candidate.inputs.source).column(given, role)
+def _ranks(candidate: Candidate, usable: Bools, values: Any, role: str) -> Ints:
+    """The rank of each usable row's label."""
     found = Categories.of(pd.Series(values, copy=False)[usable])
     if (absent := found.codes < 0).any():
         raise DataError(

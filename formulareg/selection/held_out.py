@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from formulareg import progress
 from formulareg.design.encode import FrameRows
-from formulareg.design.frame import Roles
 from formulareg.design.prediction import NO_ROLES
 from formulareg.design.schema import Schema
+from formulareg.design.training import indicator_terms
+from formulareg.design.unseen import unseen_rows
 from formulareg.errors import DataError, FormularegError, warn
-from formulareg.formula.categories import Categories
-from formulareg.formula.evaluate import any_in_row
 from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.inference import leverage
-from formulareg.methods import METHODS
-from formulareg.numerics.arrays import Bools, Floats, Ints
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.arrays import Bools, Floats
+from formulareg.results.scoring import Scores, score
 from formulareg.selection import merged
 from formulareg.selection.candidate import Candidate
 from formulareg.selection.folds import Folds
@@ -34,49 +29,6 @@ MAX_REFITS = 20_000
 LEAST_SLACK = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """Each is (t, E), and NaN where the model cannot predict the entry."""
-
-    predictions: Floats
-    residuals: Floats
-
-    @classmethod
-    def blank(cls, outputs: int, entries: int) -> HeldOut:
-        return cls(*np.full((2, outputs, entries), np.nan))
-
-    @property
-    def known(self) -> Bools:
-        return ~any_in_row(np.isnan(self.residuals).T)
-
-    def within(self, entries: Bools) -> HeldOut:
-        if entries.all():
-            return self
-        return HeldOut(self.predictions[:, entries], self.residuals[:, entries])
-
-    def put(self, entries: Ints | slice, block: Block, fitted: Floats) -> None:
-        self.residuals[:, entries] = block.y - fitted
-        self.predictions[:, entries] = fitted if block.offset is None else fitted + block.offset
-
-    def predict(self, start: int, rows: FrameRows, solutions: Sequence[Any], method: str) -> None:
-        """Fill in the rows of a table whose first row is the entry `start`."""
-        at = 0
-        for block in rows.blocks(METHODS[method].result._block_rows):
-            places = np.arange(at, at := at + len(block))
-            places = places if rows.kept is None else rows.kept[places]
-            self.put(start + places, block, _fitted(solutions, block))
-
-
-def _fitted(solutions: Sequence[Any], block: Block) -> Floats:
-    return np.array([solution.predict(block) for solution in solutions])
-
-
-def further_rows(
-    schema: Schema, table: Table, roles: Roles = NO_ROLES, skip_unseen: bool = True
-) -> FrameRows:
-    return FrameRows(schema, schema.frame(table, roles), skip_unseen)
-
-
 def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
     """The candidate on the usable rows alone, unless its terms cannot be split by rows."""
     schema = candidate.rows.schema
@@ -85,44 +37,34 @@ def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
     return candidate.within(usable)
 
 
-def cross_predict(candidate: Candidate, folds: Folds) -> HeldOut:
-    """The folds number the rows of the candidate's table, as `ready_to_fold` leaves it."""
-    rows = candidate.rows
-    held = HeldOut.blank(rows.layout.outputs, len(folds.rows))
-    to_refit = np.arange(len(folds))
-    if candidate.is_least_squares and _same_span_in_any_part(rows.schema):
-        unseen = _unseen(rows, folds)
+def cross_predict(candidate: Candidate, folds: Folds) -> Scores:
+    """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
+    rows, model = candidate.rows, candidate.model
+    held = Scores.blank(rows.layout.outputs, len(folds.rows))
+    if candidate.is_least_squares and not candidate.search and _same_span_in_any_part(rows.schema):
         if folds.singly:
-            to_refit = (_from_leverages(rows, held) & ~unseen).nonzero()[0]
+            _from_leverages(rows, held)
         elif merged.fits_in_memory(rows, folds):
-            for entries, block, solutions in merged.fold_fits(rows, folds):
-                held.put(entries, block, _fitted(solutions, block))
-            to_refit = to_refit[:0]
-        held.predictions[:, unseen] = held.residuals[:, unseen] = np.nan
+            _from_cross_products(rows, folds, held)
+    # Off the span, a prediction depends on how the training part itself would code the columns.
+    to_refit = np.logical_or.reduceat(~held.known | held.off_span, folds.bounds[:-1]).nonzero()[0]
+    if len(to_refit) > MAX_REFITS:
+        raise DataError(
+            f"{model!r} must be fitted again for each of {len(to_refit):,} folds, and the limit is "
+            f"{MAX_REFITS:,}. Use fewer folds, such as 10."
+        )
     if len(to_refit):
-        _refit(candidate, folds, to_refit, held)
+        with progress.bar("Cross-validating", len(to_refit), "fold") as advance:
+            for fold in to_refit.tolist():
+                held[folds.span(fold)] = refitted(candidate, folds, fold)
+                advance()
     return held
 
 
-def _refit(candidate: Candidate, folds: Folds, chosen: Ints, held: HeldOut) -> None:
-    model = candidate.model
-    if len(chosen) > MAX_REFITS:
-        raise DataError(
-            f"{model!r} must be fitted again for each of {len(chosen):,} folds, and the limit is "
-            f"{MAX_REFITS:,}. Use fewer folds, such as 10."
-        )
-    with progress.bar("Cross-validating", len(chosen), "fold") as advance:
-        for fold in chosen:
-            with _naming(fold, folds):
-                training, testing = parts(candidate, folds, fold)
-                held.predict(folds.bounds[fold], testing, model.solve(training), model.method)
-            advance()
-
-
-@contextmanager
-def _naming(fold: int, folds: Folds) -> Iterator[None]:
+def refitted(candidate: Candidate, folds: Folds, fold: int) -> Scores:
     try:
-        yield
+        training, testing = parts(candidate, folds, fold)
+        return score(testing, candidate.model.solve(training), training.level_counts)
     except FormularegError as error:
         raise type(error)(f"With fold {fold + 1:,} of {len(folds):,} held out: {error}") from error
 
@@ -142,15 +84,22 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
                 "frequencies. Pass freq_weights a copy of the column."
             )
         rest = Table(rest.columns | {column: left[staying]}, rest.index)
-    training = candidate.on(rest).rows
-    return training, further_rows(training.schema, table.take(out))
+    training = candidate.changed(table=rest).chosen().rows
+    # A value beyond the bins that the training part gave cut() is one more unseen level.
+    variables = training.schema.variables.items()
+    schema = replace(
+        training.schema,
+        variables={n: replace(v, medians={}) if v.categorical else v for n, v in variables},
+    )
+    return training, FrameRows(schema, schema.frame(table.take(out), NO_ROLES), "average")
 
 
 def _same_span_in_any_part(schema: Schema) -> bool:
     """Whether what the variables learn leaves the span of the design as it is.
 
     Centring, scaling or orthogonalising a variable only mixes into its term the same term
-    without it, so nothing changes if that is in the model too.
+    without it, so nothing changes if that is in the model too. Likewise a median only mixes in
+    the indicator of the gaps that it fills.
     """
     terms = {frozenset(term) for term in schema.design.terms}
     if any(schema.variables[name].learned for name in (*schema.responses, *schema.offsets)):
@@ -159,6 +108,9 @@ def _same_span_in_any_part(schema: Schema) -> bool:
         for name in term:
             variable = schema.variables[name]
             syntax = variable.expression.syntax
+            alone = len(term) == 1 and syntax.bare_column is not None
+            if not alone and indicator_terms((name,), schema.variables):
+                return False
             for call, learned in variable.learned.items():
                 if isinstance(learned, Polynomial) and learned.mean is None:
                     continue  # Raw powers learn nothing.
@@ -169,51 +121,65 @@ def _same_span_in_any_part(schema: Schema) -> bool:
     return True
 
 
-def _unseen(rows: FrameRows, folds: Folds) -> Bools:
-    """(E,) The entries with a level that occurs in no other fold."""
-    unseen = np.zeros(len(folds.rows), dtype=bool)
-    for name in rows.schema.design.levels:
-        values = rows.frame.values[name].data
-        assert isinstance(values, Categories)
-        if values.levels is not None:
-            continue  # Every fit knows the levels that are given outright.
-        codes, count = values.codes[folds.rows], len(values.distinct)
-        spread = np.zeros(count)  # How many folds have each level.
-        if folds.singly:
-            spread += np.bincount(codes, folds.copies, count)
-        else:
-            for fold in range(len(folds)):
-                spread[codes[folds.span(fold)]] += 1  # Repeated codes add only once.
-        if (spread == 1).any():
-            unseen |= (spread == 1)[codes]
-    return unseen
+def _from_cross_products(rows: FrameRows, folds: Folds, held: Scores) -> None:
+    counts = rows.level_counts()
+    for fold, (blocks, solutions) in enumerate(merged.fold_fits(rows, folds)):
+        span, left, unseen = folds.span(fold), {}, {}
+        at, places = span.start, folds.rows[span]
+        for block in blocks if solutions else ():
+            held[at : (at := at + len(block))] = Scores.of(solutions, block)
+        if held.off_span[span].any():
+            copies = None if folds.copies is None else folds.copies[span]
+            for name, total in counts.items():
+                levels = rows.levels_of(name, places)
+                left[name] = total - np.bincount(levels, copies, len(total))
+                unseen[name] = (left[name][levels] == 0) & _learns_levels(rows, name)
+            for positions, batch in unseen_rows(rows, places, unseen, left):
+                held[span.start + positions] = Scores.of(solutions, batch)
 
 
-def _from_leverages(rows: FrameRows, held: HeldOut) -> Bools:
-    """Fill in y - r / (1 - leverage), and tell the rows for which that is not accurate."""
-    solutions, doubtful, at = least_squares.solve(rows), np.empty(rows.size, dtype=bool), 0
+def _learns_levels(rows: FrameRows, name: str) -> bool:
+    """Every fit knows the levels that are given outright."""
+    return rows.frame.values[name].data.levels is None  # type: ignore[union-attr]
+
+
+def _from_leverages(rows: FrameRows, held: Scores) -> None:
+    """Fill in y - r / (1 - leverage) for the rows where that is accurate, and lone levels."""
+    solutions, at = least_squares.solve(rows), 0
     for block in rows.blocks():
         span = slice(at, at := at + len(block))
         slack = 1 - leverage.leverages(solutions[0], block)
-        doubtful[span] = slack < LEAST_SLACK
-        slack[doubtful[span]] = np.nan
+        slack[slack < LEAST_SLACK] = np.nan
         alone = [block.with_outputs(y[None]) for y in block.y] if solutions[1:] else [block]
         residuals = np.array(list(map(LeastSquaresSolution.residuals, solutions, alone))) / slack
-        held.put(span, block, block.y - residuals)
         held.residuals[:, span] = residuals
-    return doubtful
+        held.predictions[:, span] = (
+            block.y - residuals + (0 if block.offset is None else block.offset)
+        )
+    # A row with a level to itself is fitted exactly and moves no other level's prediction. The
+    # mean over the other rows' levels is then the mean over all, less the row's own share.
+    counts, places = rows.level_counts(), np.arange(rows.size)
+    lone = {
+        name: (total[rows.levels_of(name, places)] == 1) & _learns_levels(rows, name)
+        for name, total in counts.items()
+    }
+    for positions, batch in unseen_rows(rows, places, lone, counts):
+        scores = Scores.of(solutions, batch)
+        shift = scores.residuals / (rows.nobs - 1)
+        scores = replace(
+            scores, predictions=scores.predictions - shift, residuals=scores.residuals + shift
+        )
+        scores.residuals[:, held[positions].known | (len(batch.shares) > 1)] = np.nan
+        held[positions] = scores
 
 
 def scored_weights(weights: Floats, known: Bools, folds: Folds) -> Floats:
     """The entries' weights, with zero and a warning for those that were not predicted."""
     if known.all():
         return weights
-    reason = "a level, or a value of a term, that the training rows say nothing about"
+    reason = "a term that is missing under what the training part taught it"
     if not known.any():
-        raise DataError(
-            f"No held-out row can be predicted: each has {reason}. Remove the term that tells "
-            "them apart, such as a factor of the groups, or use fewer terms."
-        )
+        raise DataError(f"No held-out row can be predicted: each has {reason}. Change that term.")
     warn(
         f"No prediction for {folds.count(~known):,} of the held-out rows, which have {reason}. "
         "They are left out of every error."

@@ -17,7 +17,7 @@ from formulareg.numerics.factor import Attempt, column_norms, factorise
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
 from formulareg.selection.folds import Folds
-from formulareg.solvers.least_squares import LeastSquaresSolution, solve, solve_factored
+from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored
 
 MOST_CELLS = 250_000_000  # 2 GB for the blocks and the folds' Grams. Past it, folds are refitted.
 
@@ -29,10 +29,8 @@ def fits_in_memory(rows: Rows, folds: Folds) -> bool:
     return len(folds.rows) * held + 2 * len(folds) * gram <= MOST_CELLS
 
 
-def fold_fits(
-    rows: Rows, folds: Folds
-) -> Iterator[tuple[slice, Block, list[LeastSquaresSolution]]]:
-    """Each block of held-out entries, with the solutions from the other folds."""
+def fold_fits(rows: Rows, folds: Folds) -> Iterator[tuple[list[Block], list[LeastSquaresSolution]]]:
+    """Each fold's blocks, with the solutions from the other folds, or none if they need a refit."""
     blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows)
     grams = first_grams = [cross_products(basis, each) for each in blocks]
     whole, first_basis = reduce(add, grams), basis
@@ -49,13 +47,11 @@ def fold_fits(
             norms = column_norms(first_basis, next(first_others) if first_others else gram)
             attempt = Attempt(basis, gram, norms)
             if len(attempt.weak):
-                solutions = solve(training)
+                solutions = []
             else:
                 # A prediction has no use for the last digit, which a small fit goes back for.
                 solutions = solve_factored(training, replace(attempt.factor(), small=False))
-            at = folds.bounds[fold]
-            for block in blocks[fold]:
-                yield slice(at, at := at + len(block)), block, solutions
+            yield blocks[fold], solutions
             advance()
 
 

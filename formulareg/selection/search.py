@@ -10,7 +10,8 @@ import numpy as np
 
 from formulareg import progress
 from formulareg.formula.parse import Term
-from formulareg.selection.criteria import Criterion, Terms
+from formulareg.selection.candidate import Terms
+from formulareg.selection.criteria import Criterion
 
 Subset = frozenset[int]  # Places among the terms that may move.
 

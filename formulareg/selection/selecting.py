@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,23 +12,35 @@ import pandas as pd
 
 from formulareg import progress as bars
 from formulareg.design.columns import term_name
-from formulareg.errors import DataError, FormulaError, check_choice
+from formulareg.errors import DataError, FormulaError, check_choice, warning_once
+from formulareg.fitting import Model
 from formulareg.formula.parse import Formula, split_sides
 from formulareg.formula.spelling import display_name, written
 from formulareg.methods import METHODS
 from formulareg.report.numbers import counted
+from formulareg.results.base import Result
 from formulareg.results.linear import InferentialResult
+from formulareg.results.record import Search
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
-from formulareg.selection.candidate import Candidate, WarningOnce, with_keywords
-from formulareg.selection.criteria import Terms
-from formulareg.selection.folds import make_folds
+from formulareg.selection.candidate import (
+    GROUPS,
+    Candidate,
+    Terms,
+    as_model,
+    lacking,
+    records,
+    shared_rows,
+)
+from formulareg.selection.folds import are_labels, groups_of, make_folds
 from formulareg.selection.held_out import ready_to_fold
 from formulareg.selection.search import Scored, Space, enumerated, stepwise
-from formulareg.sources import open_source
+from formulareg.sources import Source, open_source
+from formulareg.sources.frames import own_vector
 
 SEARCHES = {"best": "best-subset", "forward": "forward", "backward": "backward"}
 CRITERIA = {"bic": "BIC", "aic": "AIC", "cv": "cross-validation"}
+_CHOSE = "chose among"
 # Backward search fits half the square of the terms in candidates, nearly all of them wide.
 MAX_STEPWISE_TERMS = {"forward": 2000, "backward": 200}
 
@@ -60,24 +73,33 @@ def select(
 
     Terms move whole, and an interaction keeps the terms that it contains. The intercept and any
     offset stay. Every candidate uses the rows that are complete for the whole formula.
+    `best` remembers the search, which `cross_validate` and `compare` make again in each fold.
     """
     check_choice("search", search, SEARCHES)
     check_choice("by", by, CRITERIA)
-    model = with_keywords(formula, keywords, ("search", "by", "folds", "groups", "seed"))
+    model = as_model(formula, keywords, ("search", "by", "folds", "groups", "seed"))
     source = open_source(data)
     if by != "cv" and (groups is not None or not (np.isscalar(folds) and folds == 10)):
         raise DataError("folds= and groups= belong to by='cv'. Add that, or leave them out.")
-    with bars.showing(model.progress), WarningOnce():
+    with bars.showing(model.progress), warning_once():
         whole = Candidate.read(model, source)
-        space = _space(whole, search, by, (folds, groups, seed))
-        path, moving = _search(space, search), space.terms
-        texts = [_text(whole.inputs.formula, space.chosen(each.subset)) for each in path]
-        text = texts[path.index(min(path))]
+        offered = whole.inputs.formula
+        if whole.rows.tally.dropped:
+            needed = {n: offered.expressions[n] for n in (*offered.responses, *offered.offsets)}
+            smallest = whole.changed(formula=replace(offered, terms=((),), expressions=needed))
+            shared_rows([smallest.frame, whole.frame])
+        folding = (_own(folds, "the fold labels"), _own(groups, GROUPS), seed)
+        made = Search(_text(offered, offered.terms), whole.inputs.names, search, by, *folding)
+        space, path = _search(made, whole)
+        texts = [_text(offered, space.chosen(each.subset)) for each in path]
+        moving, text = space.terms, texts[path.index(min(path))]
         winner = Candidate.read(model.replace(formula=text, env=model.env), source)
-        (best,) = winner.fit_without(whole.missing_beyond(winner))
+        left_out = lacking(winner.frame, [whole.frame])
+        winner = winner.grouped(None if groups is None else whole.column(groups, GROUPS))
+        best = winner.model.fit_inputs(winner.leaving_out(left_out).inputs)
     flattered = "p-values and intervals" if isinstance(best, InferentialResult) else "errors"
     note = (
-        f"A {SEARCHES[search]} search by {CRITERIA[by]} chose among {counted(len(moving), 'term')} "
+        f"A {SEARCHES[search]} search by {CRITERIA[by]} {_CHOSE} {counted(len(moving), 'term')} "
         f"on these same rows. The {flattered} follow that selection, and so are too optimistic."
     )
     table = pd.DataFrame(
@@ -92,18 +114,63 @@ def select(
         moved = (moving[min(a.subset ^ b.subset)] for a, b in pairwise(path))
         table["step"] = ["", *(f"{sign} {term_name(term)}" for term in moved)]
     table = table[[each.score < np.inf for each in path]].reset_index(drop=True)
-    return Selection(type(best)(best._record.with_note(note)), table)
+    return Selection(type(best)(replace(records(best)[0].with_note(note), search=made)), table)
 
 
-def _space(whole: Candidate, search: str, by: str, folding: tuple[Any, Any, Any]) -> Space:
+def _own(given: Any, role: str) -> Any:
+    return own_vector(role, given) if are_labels(given) and not isinstance(given, str) else given
+
+
+def candidate_for(given: Any, model: Model, source: Source) -> Candidate:
+    """The model on these data. If what was given came from a search, it stands for that search."""
+    search = records(given)[0].search if isinstance(given, Result) else None
+    if isinstance(given, Result) and search is None and _CHOSE in " ".join(records(given)[0].notes):
+        raise DataError(
+            "This model came from a search that its older file does not hold, so its errors would "
+            "be too small. Select again, or pass result.model to judge the chosen formula alone."
+        )
+    if search is None or model.formula != given.model.formula:
+        return Candidate.read(model, source)
+    env = type(model.env)({**model.env, **search.names})  # type: ignore[call-arg]
+    candidate = Candidate.read(model.replace(formula=search.formula, env=env), source)
+    # As columns, the search's own labels follow their rows into each training part.
+    for setting in ("folds", "groups"):
+        if are_labels(labels := getattr(search, setting)):
+            name = f"the search's {setting}"
+            candidate = candidate.with_column(name, candidate.column(labels, name))
+            search = replace(search, **{setting: name})  # type: ignore[arg-type]
+    return replace(candidate, search=partial(_winner, search))
+
+
+def _winner(search: Search, part: Candidate) -> Terms:
+    if GROUPS in part.inputs.roles.clusters:
+        search = replace(search, groups=None)  # Those of the outer folds win.
+    space, path = _search(search, replace(part, search=None))
+    return space.chosen(min(path).subset)
+
+
+def _search(search: Search, whole: Candidate) -> tuple[Space, list[Scored]]:
+    space = _space(whole, search)
+    if search.direction != "best":
+        return space, stepwise(space, search.direction == "forward")
+    if isinstance(space.criterion, criteria.Information):
+        return space, branch_and_bound(space, space.criterion)
+    return space, enumerated(space)
+
+
+def _space(whole: Candidate, settings: Search) -> Space:
     """The terms and their criterion, once it is clear that the search can be done."""
+    search, by, usable = settings.direction, settings.by, whole.frame.usable
     formula, method = whole.inputs.formula, whole.model.method
     if len(formula.responses) > 1:
         raise FormulaError("select() takes one response. Select for each output in turn.")
     if by != "cv" and not issubclass(METHODS[method].result, InferentialResult):
         raise DataError(f"method={method!r} has no {CRITERIA[by]}. Use by='cv'.")
     moving = tuple(filter(None, formula.terms))
-    folds = make_folds(whole, whole.usable, *folding) if by == "cv" else None
+    folds = groups = None
+    if by == "cv":
+        groups = groups_of([whole], usable, settings.folds, settings.groups)
+        folds = make_folds(whole, usable, settings.folds, groups, settings.seed)
     quick = criteria.reduces_to_triangles(whole, folds)
     kind: Any = (criteria.RefittedInformation, criteria.Information)[quick]
     if folds is not None:
@@ -117,7 +184,7 @@ def _space(whole: Candidate, search: str, by: str, folding: tuple[Any, Any, Any]
     if folds is None:
         criterion = kind(whole, by)
     else:
-        criterion = kind(ready_to_fold(whole, whole.usable), folds)
+        criterion = kind(ready_to_fold(whole.grouped(groups), usable), folds)
     space = Space(moving, ((),) * (() in formula.terms), criterion)
     if search != "forward" and space.scored(frozenset(range(len(moving)))).score == np.inf:
         raise DataError(
@@ -125,14 +192,6 @@ def _space(whole: Candidate, search: str, by: str, folding: tuple[Any, Any, Any]
             f"{CRITERIA[by]} is undefined. Use fewer terms, or search='forward'."
         )
     return space
-
-
-def _search(space: Space, search: str) -> list[Scored]:
-    if search != "best":
-        return stepwise(space, search == "forward")
-    if isinstance(space.criterion, criteria.Information):
-        return branch_and_bound(space, space.criterion)
-    return enumerated(space)
 
 
 def _text(formula: Formula, terms: Terms) -> str:

@@ -12,8 +12,8 @@ import pandas as pd
 
 from formulareg.errors import DataError, check_fraction
 from formulareg.numerics.arrays import Ints
+from formulareg.numerics.folds import shuffled
 from formulareg.selection.candidate import needs_memory
-from formulareg.selection.folds import shuffled
 from formulareg.sources import open_source
 from formulareg.sources.frames import MemorySource, NarwhalsSource, aligned
 

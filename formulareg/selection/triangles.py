@@ -10,6 +10,7 @@ import numpy as np
 from formulareg.design.coding import code_terms
 from formulareg.design.columns import Design
 from formulareg.design.encode import FrameRows
+from formulareg.design.training import indicator_terms
 from formulareg.formula.parse import Term
 from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
@@ -59,7 +60,7 @@ class Triangle:
     upper: Floats  # (p + 1, p + 1), the response last.
     shift: Floats  # (p + 1,) Taken from the columns. All zero without an intercept.
     noise: Floats  # (p + 1,) The norm of the rounding in each column.
-    spans: dict[Term, Ints]
+    spans: dict[Term, Ints]  # With the indicators of filled gaps, which terms may share.
 
     @classmethod
     def of(cls, rows: FrameRows) -> Triangle:
@@ -71,16 +72,31 @@ class Triangle:
         shares = np.where(np.append(layout.indicator, False), QR_ROUNDING_OF_DUMMIES, QR_ROUNDING)
         shares[0] = QR_ROUNDING if layout.intercept else shares[0]
         raw, shifted = (np.linalg.norm(m, axis=0) for m in (upper + upper[:, :1] * shift, upper))
-        return cls(upper, shift, ROUNDING * raw + shares * shifted, rows.schema.design.spans)
+        own, variables = rows.schema.design.spans, rows.schema.variables
+        spans = {t: np.hstack([own[e] for e in (t, *indicator_terms(t, variables))]) for t in own}
+        return cls(upper, shift, ROUNDING * raw + shares * shifted, spans)
 
     @property
     def least_ssr(self) -> float:
         """Any smaller SSR is rounding, so all such fits are equally perfect."""
         return max(float(self.noise[-1] ** 2), np.finfo(float).tiny)
 
+    def columns(self, terms: Sequence[Term]) -> Ints:
+        return np.fromiter(dict.fromkeys(c for t in terms for c in self.spans[t].tolist()), np.intp)
+
+    def determines(self, rows: Floats, terms: Sequence[Term]) -> bool:
+        """Whether other rows, shifted alike, keep every dependence among these terms' columns."""
+        columns, kept = self.columns(terms), self.fit(terms)[0]
+        if not len(aliased := np.setdiff1d(columns, kept)):
+            return True
+        orthogonal, upper = np.linalg.qr(self.upper[:, kept])
+        makers = invert_upper(upper) @ (orthogonal.T @ self.upper[:, aliased])
+        broken = np.linalg.norm(rows[:, aliased] - rows[:, kept] @ makers, axis=0)
+        return bool((broken <= self.noise[aliased] + self.noise[kept] @ np.abs(makers)).all())
+
     def fit(self, terms: Sequence[Term]) -> tuple[Ints, Floats, float]:
         """The columns that are not aliased, their coefficients, and the SSR."""
-        columns = np.concatenate([*(self.spans[term] for term in terms), [len(self.upper) - 1]])
+        columns = np.append(self.columns(terms), len(self.upper) - 1)
         while True:
             rank, noise = len(columns) - 1, self.noise[columns[:-1]]
             upper = np.triu(lapack.dgeqrf(self.upper[:, columns])[0][: rank + 1])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 import patsy
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.training import ELSEWHERE, Inputs, training_rows
+from formulareg.design.training import Inputs, training_rows
 from formulareg.errors import DataError
 from formulareg.formula.expression import MAKES_LEVELS
 from formulareg.methods import METHODS
@@ -44,8 +45,7 @@ def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]
             "statsmodels needs every row in memory, and these data are read in chunks. "
             "Fit and validate a sample of them as a table."
         )
-    if (left_out := _left_out_by_selection(record, inputs.table)) is not None:
-        inputs = inputs.leaving_out(left_out)
+    inputs = replace(inputs, left_out=_left_out_by_selection(record, inputs.table))
     every_level = METHODS[model.method].every_level
     rows = training_rows(inputs, every_level)
     assert isinstance(rows, FrameRows)
@@ -73,17 +73,19 @@ def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]
     }, source
 
 
-def _left_out_by_selection(record: Record, table: Table) -> Bools | None:
+def _left_out_by_selection(record: Record, table: Table) -> Mapping[str, Bools]:
     """The rows that a chosen model lacks because another candidate could not use them."""
     rows = record.data and record.data.rows
-    marker = rows.frame.table.columns.get(ELSEWHERE) if isinstance(rows, FrameRows) else None
-    return None if marker is None or len(marker) != len(table) else np.isnan(marker)
+    same = isinstance(rows, FrameRows) and len(rows.frame.table) == len(table)
+    return rows.frame.left_out if same else {}  # type: ignore[union-attr]
 
 
 def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     """patsy's responses and design, or the reason why it cannot give them."""
     table, schema, frame = inputs.table, rows.schema, rows.frame
     assert table is not None
+    if schema.fills:
+        return "plain patsy does not fill missing values"
     if any(mark in inputs.formula.text for mark in "^&|!"):
         return "plain patsy reads ^, &, | and ! as Python does, not as R does"
     data = _plain(table.to_frame().reset_index(drop=True), inputs)
@@ -92,8 +94,9 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     used = np.ones(len(places), bool) if rows.kept is None else np.isin(places, rows.kept)
     # A row may lack a weight or a cluster, which patsy knows nothing of.
     weighed = np.ones(len(data), bool) if frame.weights is None else frame.weights > 0
-    needed = [name for name in (*frame.roles.clusters, ELSEWHERE) if name in data]
-    weighed &= data[needed].notna().all(axis=1).to_numpy()
+    weighed &= data[list(frame.roles.clusters)].notna().all(axis=1).to_numpy()
+    for lacking in frame.left_out.values():
+        weighed &= ~lacking
     env = patsy.EvalEnvironment([dict(inputs.names), {"np": np, "numpy": np, "pd": pd}])
     try:
         repeated = data.iloc[places].reset_index(drop=True)

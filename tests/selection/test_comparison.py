@@ -34,12 +34,15 @@ def test_all_models_use_the_rows_that_are_complete_for_all(table, weights):
         fr.Model("y ~ a + g + offset(c)", "lad", **weights),
         fr.Model("y ~ a + c", "knn", **weights),
     ]
-    found = compare(models, train, test=test, cv=5, seed=4)
+    with pytest.warns(fr.FormularegWarning, match="because of gaps in '[bg]'"):
+        found = compare(models, train, test=test, cv=5, seed=4)
+    assert set(found.nobs) == {train.dropna().f.sum() if weights else len(train.dropna())}
+    assert set(found.nobs_test) == {test.dropna().f.sum() if weights else len(test.dropna())}
     assert (
         found.columns.tolist()
         == (
             "rsquared_train mse_train mse_test rsquared_test mse_cv mse_cv_se "
-            "mse_test_diff_se mse_cv_diff_se"
+            "mse_test_diff_se mse_cv_diff_se nobs nobs_test"
         ).split()
     )
     for model, row in zip(models, found.to_numpy(), strict=True):
@@ -70,26 +73,56 @@ def test_frequencies_equal_repeated_rows(table):
     assert_allclose(found, compare(formulas, train, test=test, cv=5))
 
 
-def test_a_row_that_one_model_cannot_predict_is_left_out_for_all(table):
+def test_unseen_levels_are_scored(table):
     table.loc[table.index[0], "g"] = "rare"
-    with pytest.warns(fr.FormularegWarning, match="No prediction for 1 of") as caught:
-        found = compare(["y ~ a", "y ~ g", "y ~ a + g"], table, cv=5)
-    assert len(caught) == 1
-    errors = table.y - cross_validate("y ~ a", table, 5).predictions
-    assert found.mse_cv.iloc[0] == pytest.approx((errors[1:] ** 2).mean())
-    with pytest.raises(fr.DataError, match="'rare'"):
+    formulas = ["y ~ a", "y ~ g", "y ~ a + g"]
+    found = compare(formulas, table)
+    assert_allclose(found.mse_cv, [cross_validate(each, table).mse for each in formulas])
+    assert found.n_unseen_cv.tolist() == [0, 1, 1]
+    with pytest.raises(fr.DataError, match="'rare'.*unseen='average'"):
         compare(["y ~ g"], table[1:], test=table[:9])
+    row = compare(["y ~ g"], table[1:], test=table[:9], unseen="average").iloc[0]
+    expected = fr.fit("y ~ g", table[1:]).evaluate(table[:9], unseen="average")
+    assert_allclose(row[["mse_test", "nobs_test", "n_unseen_test"]], [expected.mse, 9, 1])
+
+
+def test_cross_validation_is_the_default_without_test_rows(table, d):
+    assert "mse_cv" not in compare(["y ~ a"], table, test=table)
+    assert "mse_cv" not in compare(["y ~ a"], table, cv=False)
+    assert compare(["y ~ x"], d).mse_cv.iloc[0] == pytest.approx(fr.fit("y ~ x", d).loo_mse)
+
+
+def test_a_column_that_is_mostly_missing(table):
+    table.loc[table.index[6:], "b"] = np.nan
+    for choose in (
+        lambda: compare(["y ~ a", "y ~ a + b"], table),
+        lambda: fr.select("y ~ a + b", table),
+    ):
+        with pytest.raises(fr.DataError, match="Only 6 of the 83.*'b'.*missing='fill'"):
+            choose()
+    found = compare(["y ~ a", fr.Model("y ~ a + b", "knn")], table, missing="fill")
+    expected = cross_validate("y ~ a + b", table, method="knn", missing="fill")
+    assert (found.nobs.iloc[1], found.mse_cv.iloc[1]) == (83, pytest.approx(expected.mse))
+
+
+def test_one_scheme_of_folds_serves_all(table):
+    clustered = fr.Model("y ~ a", cluster="year")
+    found = compare(["y ~ b", clustered, fr.Model("y ~ c", cluster=-table.year)], table)
+    assert_allclose(found, compare(["y ~ b", "y ~ a", "y ~ c"], table, groups="year"))
+    with pytest.raises(fr.DataError, match="different clusters"):
+        compare([clustered, fr.Model("y ~ a", cluster="g")], table)
 
 
 def test_lags_read_rows_that_are_not_shared(table):
-    found = compare(["y ~ a.shift(1)", "y ~ a.shift(3)"], table)
+    with pytest.warns(fr.FormularegWarning, match="Only 80 of the 82|no cross-validation"):
+        found = compare(["y ~ a.shift(1)", "y ~ a.shift(3)"], table)
     expected = fr.fit("y ~ lag", table.assign(lag=table.a.shift(1))[3:])
     assert found.mse_train.iloc[0] == pytest.approx(expected.mse)
 
 
 def test_rsquared_is_centred_for_all(table):
-    found = compare(["y ~ 0 + a"], table).iloc[0]
-    assert found.index.tolist() == ["rsquared_train", "mse_train"]
+    found = compare(["y ~ 0 + a"], table, cv=False).iloc[0]
+    assert found.index.tolist() == ["rsquared_train", "mse_train", "nobs"]
     assert found.rsquared_train == pytest.approx(1 - found.mse_train / table.y.var(ddof=0))
 
 

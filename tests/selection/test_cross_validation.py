@@ -1,4 +1,5 @@
-import warnings
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,30 +10,20 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_sc
 
 import formulareg as fr
 from formulareg.selection import cross_validate, folds, held_out, merged
+from tests.refitting import refits
 
 
 def loop(model, data, count):
-    """The predictions of a plain refitting loop."""
     splitter = LeaveOneOut() if count == "loo" else KFold(count, shuffle=True, random_state=0)
-    with warnings.catch_warnings(action="ignore", category=fr.FormularegWarning):
-        parts = [
-            model.fit(data.iloc[train]).predict(data.iloc[test], unseen="nan")
-            for train, test in splitter.split(data)
-        ]
-    return pd.concat(parts).loc[data.index]
+    return refits(model.fit, data, splitter.split(data))
 
 
 def check(model, data, count, rtol=1e-9):
-    expected = loop(model, data, count)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = cross_validate(model, data, count)
-    assert len(caught) == expected.isna().any()
-    assert found.n_unpredicted == expected.isna().sum()
-    pd.testing.assert_series_equal(found.predictions, expected, rtol=rtol, atol=0)
-    known = data[expected.notna()]
-    weights = None if model.weights is None else known[model.weights]
-    mse = np.average((known.y - expected.dropna()) ** 2, weights=weights)
+    expected, found = loop(model, data, count), cross_validate(model, data, count)
+    assert found.nobs == len(data) == expected.count()
+    pd.testing.assert_series_equal(found.predictions, expected, rtol=rtol, atol=1e-12)
+    weights = None if model.weights is None else data[model.weights]
+    mse = np.average((data.y - expected) ** 2, weights=weights)
     assert found.mse == pytest.approx(mse, rel=1e3 * rtol)
     return found
 
@@ -53,7 +44,10 @@ def check(model, data, count, rtol=1e-9):
         "I(center(a)**2)",
         "bs(a, df=5) + C(h, Sum)",
         "I(a > a.mean())",
-        "cut(a, 3)",
+        "a + C(year, Sum)",
+        "0 + C(year) + b:g",
+        "C(year) + I(year > 2010) + a",
+        "C(year) * g",
         "C(year) + g:h",
         "a:C(year)",
     ],
@@ -109,7 +103,7 @@ def test_a_huge_factor_with_absent_levels(terms):
     data = pd.DataFrame({"id": random.integers(1, 500, 1500), "a": random.normal(size=1500)})
     data.loc[7, "id"] = 0
     data = data.assign(y=50 + data.a + np.sin(data.id), of_id=data.id % 7, g=data.a > 0)
-    assert check(fr.Model(f"y ~ {terms}"), data, 3).n_unpredicted > 20
+    assert check(fr.Model(f"y ~ {terms}"), data, 3).n_unseen > 20
 
 
 @pytest.mark.parametrize("most_cells", [merged.MOST_CELLS, 0])
@@ -125,13 +119,12 @@ def test_many_blocks_of_a_raw_cubic(monkeypatch, most_cells):
 @pytest.mark.parametrize(
     "model", [fr.Model("y ~ a + C(year)"), fr.Model("y ~ bs(a, df=4)"), fr.Model("y ~ a", "knn")]
 )
-@pytest.mark.filterwarnings("ignore:No prediction")
 def test_frequencies_equal_repeated_rows(table, model, count):
     table, model = table[:24], model.replace(weights="w")
     table.loc[table.index[0], "f"] = 0
     found = cross_validate(model.replace(freq_weights=table.f.to_numpy()), table, count)
     repeated = cross_validate(model, table.loc[table.index.repeat(table.f)], count)
-    for name in ("mse", "mse_se", "mae", "nobs", "n_folds", "n_unpredicted"):
+    for name in ("mse", "mse_se", "mae", "nobs", "n_folds", "n_unseen"):
         assert getattr(found, name) == pytest.approx(getattr(repeated, name), rel=1e-9), name
     assert_allclose(found.predictions, repeated.predictions.groupby(level=0, sort=False).mean())
 
@@ -158,6 +151,65 @@ def test_a_term_whose_missing_rows_depend_on_the_training_part(table):
     with pytest.warns(fr.FormularegWarning, match="No prediction"):
         found = cross_validate(model, table, 5)
     pd.testing.assert_series_equal(found.predictions, loop(model, table.drop(table.a.idxmin()), 5))
+
+
+@pytest.mark.parametrize("count", [5, "loo"])
+@pytest.mark.parametrize("terms", ["a + b + g", "a * b + g", "bs(a, df=4) + log(w)"])
+def test_gaps_are_filled_from_each_training_part(table, terms, count):
+    table = table[:30].copy()
+    table.loc[table.index[::4], "a"] = table.loc[table.index[5], ["b", "g", "w"]] = np.nan
+    check(fr.Model(f"y ~ {terms}", missing="fill"), table, count)
+
+
+def test_a_value_beyond_the_bins_of_the_training_part(table):
+    found, top = cross_validate("y ~ cut(a, 3)", table, "loo"), table.a.idxmax()
+    assert (found.nobs, found.n_unseen) == (83, 2)
+    assert found.predictions[top] == pytest.approx(table.y.drop(top).mean())
+
+
+def test_rare_levels_are_scored_and_counted(table):
+    table.loc[table.index[:3], "g"] = ["r1", "r2", "r3"]
+    table.loc[table.index[:3], "y"] += 30
+    found = check(fr.Model("y ~ a + g"), table, 10)
+    assert found.mse > 3 * 25**2 / 83
+    assert "83 rows in 10 folds, 3 with an unseen level" in repr(found)
+
+
+def test_no_fold_is_lost():
+    data = pd.read_parquet(Path(__file__).parents[1] / "faults" / "lost_fold.parquet")
+    model, folds = fr.Model("y ~ C(id) + g*h"), data.fold.to_numpy()
+    expected = refits(model.fit, data, ((folds != k, folds == k) for k in np.unique(folds)))
+    assert expected.notna().all()
+    assert_allclose(cross_validate(model, data, "fold").predictions, expected, atol=1e-9)
+
+
+def test_clusters_are_held_out_whole(table):
+    by_year = cross_validate("y ~ a", table, 5, groups="year")
+    assert cross_validate("y ~ a", table, 5, cluster="year").mse == by_year.mse
+    assert cross_validate("y ~ a", table, 5, "year", cluster="g").mse == by_year.mse
+    cells = table.assign(cell=table.year.astype(str) + table.g)
+    assert cross_validate("y ~ a", cells, 5, cluster=["cell", "year"]).mse == by_year.mse
+    by_label = cross_validate("y ~ a", table, "h")
+    assert cross_validate("y ~ a", table, "h", cluster="g").mse == by_label.mse
+    few = cross_validate("y ~ a", table, cluster="h")
+    assert (few.n_folds, few.mse) == (4, by_label.mse)
+
+
+def test_many_levels_held_out_whole_need_no_refit_and_little_memory(monkeypatch):
+    monkeypatch.setattr(held_out, "MAX_REFITS", 0)
+    random = np.random.default_rng(3)
+    data = pd.DataFrame({"id": np.arange(40_000) // 2, "a": random.normal(size=40_000)})
+    data["y"] = data.a + np.sin(data.id) + random.normal(size=len(data))
+    tracemalloc.start()
+    found = cross_validate("y ~ a + C(id)", data, cluster="id")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.n_unseen == len(data) and peak < 60e6
+    assert found.mse == pytest.approx(1.5, rel=0.03)
+    assert (
+        cross_validate("y ~ a + C(id)", data[:30_001].drop(range(0, 20_000, 2)), "loo").n_unseen
+        == 10_001
+    )
 
 
 def test_groups_and_labels(table):
@@ -204,14 +256,13 @@ def test_a_warning_is_not_repeated_for_each_fold(table):
         ("y ~ a", {"folds": 1}, "at least 2"),
         ("y ~ a", {"folds": 2.5}, "whole number"),
         ("y ~ a", {"folds": 84}, "the data have 83"),
-        ("y ~ a", {"groups": "g"}, "as many groups"),
+        ("y ~ a", {"cluster": ["g", "h"]}, "cannot keep both whole"),
         ("y ~ a", {"folds": "yeer"}, "Did you mean 'year'"),
         ("y ~ a", {"folds": [1, 2]}, "one value for each row"),
         ("y ~ a", {"folds": np.ones(83)}, "same value"),
         ("y ~ a", {"folds": "g", "groups": "h"}, "Leave groups= out"),
         ("y ~ a", {"groups": [None, *range(82)]}, "missing in groups="),
         ("y ~ a", {"seed": -1}, "seed"),
-        ("y ~ g", {"folds": "g"}, "No held-out row"),
         ("y ~ a.rank()", {}, "depends on other rows"),
         ("y ~ a", {"method": "knn", "k": 80}, "With fold 1 of 10 held out"),
         (3, {}, "A model is a formula"),

@@ -1,3 +1,4 @@
+import pickle
 import warnings
 from itertools import combinations
 
@@ -5,9 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import KFold
 
 import formulareg as fr
 from formulareg.selection import bounding, cross_validate, select
+from tests.refitting import refits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Aliased")
 
@@ -109,7 +112,9 @@ class TestEverySearch:
 
 def test_the_best_model_keeps_the_rows_of_the_search(table):
     table.loc[table.index[:6], "d"] = np.nan
-    found = select("y ~ a + d", table, weights="w", cov_type="HC3")
+    with pytest.warns(fr.FormularegWarning, match="Only 77 of the 83.*'d'"):
+        found = select("y ~ a + d", table, weights="w", cov_type="HC3")
+    assert "missing values in: d (6)" in found.best.notes[0]
     best, expected = found.best, fr.fit("y ~ a", table[6:], weights="w", cov_type="HC3")
     pd.testing.assert_frame_equal(best.tidy(), expected.tidy())
     pd.testing.assert_frame_equal(best.slopes(), expected.slopes())
@@ -143,14 +148,51 @@ def test_cross_validation_of_any_kind(table, keywords):
     assert_allclose(found.path.mse_cv, expected)
 
 
-def test_every_subset_is_scored_on_the_same_held_out_rows(table):
+@pytest.mark.parametrize(
+    "terms", ["a + g", "a * g + C(year)", "g * h + C(year, Sum)", "b + I(b**2) + a * g"]
+)
+def test_every_subset_is_scored_as_cross_validation_would(table, terms):
     table.loc[table.index[0], "g"] = "rare"
-    with pytest.warns(fr.FormularegWarning, match="No prediction for 1 of"):
-        found = select("y ~ a + g", table, by="cv")
-    for formula, mse in zip(found.path.formula, found.path.mse_cv, strict=True):
-        with warnings.catch_warnings(action="ignore"):
-            errors = table.y - cross_validate(formula, table).predictions
-        assert mse == pytest.approx((errors[1:] ** 2).mean())
+    table.loc[table.index[::7], "b"] = np.nan
+    with warnings.catch_warnings(action="ignore", category=fr.FormularegWarning):
+        path = select(f"y ~ {terms}", table, by="cv", folds=4, missing="fill").path
+    expected = [cross_validate(each, table, 4, missing="fill").mse for each in path.formula]
+    assert_allclose(path.mse_cv, expected)
+
+
+def test_indicators_of_gaps_move_with_their_terms(table):
+    table.loc[table.index[::7], "a"] = table.loc[table.index[::5], "c"] = np.nan
+    path = select("y ~ a * c + b + I(a**2) + g", table, missing="fill").path
+    assert_allclose(path.bic, [fr.fit(each, table, missing="fill").bic for each in path.formula])
+    assert path.bic.is_monotonic_increasing
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"search": "forward", "by": "cv", "folds": 3, "groups": "year"}]
+)
+def test_the_search_is_made_again_in_each_training_part(table, tmp_path, settings):
+    power = 2
+    formula = "y2 ~ a + b + c + d + g + I(w**power)"
+    best = select(formula, table, **{"by": "aic"} | settings).best
+    best.save(tmp_path / "best.json")
+
+    def search(part):
+        return select(formula, part, env={"power": power}, **{"by": "aic"} | settings).best
+
+    expected = refits(search, table, KFold(4, shuffle=True, random_state=0).split(table))
+    assert not np.allclose(expected, cross_validate(best.model, table, 4).predictions)
+    for model in (best, fr.load(tmp_path / "best.json"), pickle.loads(pickle.dumps(best))):
+        assert_allclose(cross_validate(model, table, 4).predictions, expected)
+        assert fr.compare([model], table, cv=4).mse_cv.iloc[0] == pytest.approx(
+            ((table.y2 - expected) ** 2).mean()
+        )
+
+
+def test_a_search_among_noise_does_not_win():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 26))).add_prefix("x")
+    best = select("x0 ~ .", data, "forward", "aic").best
+    found = fr.compare({"formula": best.model, "mean": "x0 ~ 1", "search": best}, data).mse_cv
+    assert found.formula < found["mean"] < found.search
 
 
 def test_limits():
@@ -180,7 +222,8 @@ def test_bad_input(table, formula, arguments, message):
 
 def test_the_chosen_model_validates_on_the_rows_that_all_candidates_had(simulated):
     data = simulated.assign(newspaper=simulated.newspaper.mask(simulated.index % 9 == 0))
-    best = fr.select("sales ~ TV + radio + newspaper", data).best
+    with pytest.warns(fr.FormularegWarning, match="gaps in 'newspaper'"):
+        best = fr.select("sales ~ TV + radio + newspaper", data).best
     assert "newspaper" not in best.model.formula and best.n_dropped == 23
     report = fr.validate(best, data)
     assert report.ok and "plain patsy" in str(report)

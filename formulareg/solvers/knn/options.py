@@ -13,7 +13,7 @@ POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 
 @dataclass(frozen=True)
 class KnnOptions:
-    k: int | str = 5  # "cv" chooses it by leave-one-out error.
+    k: int | str = 5  # "cv" chooses it by held-out error.
     standardize: bool = True
     metric: str | float = "euclidean"  # A name, or a Minkowski power.
     weighting: str = "uniform"

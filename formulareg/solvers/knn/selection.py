@@ -1,13 +1,19 @@
-"""The leave-one-out error of many values of k, from one search."""
+"""The held-out error of many values of k at once."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.folds import KeyFolds, PooledLoss
+from formulareg.numerics.rows import BlockRows
+from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.training import Averager, Training
 
@@ -18,7 +24,7 @@ SAME_ERROR = 1e-10  # Errors this close differ only by the order in which rows w
 @dataclass(frozen=True, eq=False)
 class KnnPath:
     k: Ints
-    mse: Floats  # Σwr² / Σw for the leave-one-out residuals r.
+    mse: Floats  # Σwr² / Σw for the held-out residuals r.
     se: Floats  # The standard error of that mean.
 
     def best(self, y: Floats) -> int:
@@ -28,28 +34,51 @@ class KnnPath:
 
 
 def trace_paths(training: Training, outputs: Floats) -> list[KnnPath]:
-    """A path for each of the outputs (t, n)."""
+    """A path for each of the outputs (t, n), leaving out one row at a time."""
     nobs, index = training.nobs, training.index
     if nobs < 2:
         raise DataError("k='cv' leaves a row out, so it needs at least 2 rows. Use k=1.")
     candidates = np.unique(np.minimum(CANDIDATES, nobs - 1))
     averager = Averager(training, outputs)
-    weights = training.row_weights / training.row_weights.sum()
-    square_weights = weights * training.precisions / training.row_weights.sum()
+    shares = training.row_weights / training.row_weights.sum()
 
-    def moments(near: Neighbourhood) -> Floats:
-        """(3, t, candidates) Σwr², Σw²r² and Σw²r⁴ over copies of rows, for w that sums to 1."""
+    def errors(near: Neighbourhood) -> PooledLoss:
         rows, owners = index.distinct.rows_of(near.queries)
-        near, sums = near.without_self(), np.empty((3, len(outputs), len(candidates)))
-        w, ww, y = weights[rows], square_weights[rows], outputs.take(rows, axis=1)
-        for at, k in enumerate(candidates):
-            squares = (y - averager.mean_of_others(near, k, rows, owners)) ** 2
-            terms = (w * squares, ww * squares, ww * squares**2)
-            sums[:, :, at] = [term.sum(axis=1) for term in terms]
-        return sums
+        near, y = near.without_self(), outputs.take(rows, axis=1)
+        weights = shares[rows], None if training.freq is None else training.freq[rows]
+        residuals = (y - averager.mean_of_others(near, k, rows, owners) for k in candidates)
+        return PooledLoss.stacked([PooledLoss.of(each**2, *weights) for each in residuals])
 
-    batches = index.search(index.distinct.points, int(candidates[-1]) + 1, averager.masses, moments)
-    mse, second, fourth = np.sum(batches, axis=0)
-    spread = fourth - 2 * mse * second + mse**2 * square_weights.sum()
-    se = np.sqrt(np.maximum(spread, 0.0) * nobs / (nobs - 1))
-    return [KnnPath(candidates, *figures) for figures in zip(mse, se, strict=True)]
+    batches = index.search(index.distinct.points, int(candidates[-1]) + 1, averager.masses, errors)
+    return _paths(candidates, reduce(add, batches))
+
+
+def trace_paths_by_cluster(training: Training, block: Block) -> list[KnnPath]:
+    """The same for the outputs of the training block, on folds of whole clusters."""
+    folds = KeyFolds.of_clusters(BlockRows(block))(block.labels[0])
+    fewest = training.nobs - round(np.bincount(folds, block.freq).max())
+    candidates = np.unique(np.minimum(CANDIDATES, fewest))
+
+    def errors(fold: int) -> tuple[Floats, float]:
+        """(t, candidates) The fold's mean loss, and its weight."""
+        rest, held = (block.take(np.flatnonzero(rows)) for rows in (folds != fold, folds == fold))
+        part, weights = Training.of(rest, training.options), training.row_weights[folds == fold]
+        averager, queries = Averager(part, rest.y), Distinct.among(part.space.locate(held))
+
+        def sums(near: Neighbourhood) -> Floats:
+            rows, owners = queries.rows_of(near.queries)
+            residuals = (held.y[:, rows] - averager.mean(near, k)[:, owners] for k in candidates)
+            return np.transpose([each**2 @ weights[rows] for each in residuals])
+
+        batches = part.index.search(queries.points, int(candidates[-1]), averager.masses, sums)
+        return np.sum(batches, axis=0) / weights.sum(), weights.sum()
+
+    losses, weights = zip(*map(errors, np.unique(folds)), strict=True)
+    pooled = PooledLoss.of(np.stack(losses, axis=-1), np.array(weights) / sum(weights))
+    return _paths(candidates, pooled)
+
+
+def _paths(candidates: Ints, pooled: PooledLoss) -> list[KnnPath]:
+    return [
+        KnnPath(candidates, *each) for each in zip(pooled.mean, pooled.standard_error, strict=True)
+    ]

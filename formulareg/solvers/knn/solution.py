@@ -14,8 +14,12 @@ from formulareg.numerics.rows import Rows
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.options import KnnOptions
-from formulareg.solvers.knn.selection import KnnPath, trace_paths
-from formulareg.solvers.knn.space import Space
+from formulareg.solvers.knn.selection import (
+    CANDIDATES,
+    KnnPath,
+    trace_paths,
+    trace_paths_by_cluster,
+)
 from formulareg.solvers.knn.training import Averager, PlainData, Training
 
 MOST_LISTED = 20_000_000  # Neighbours in one listing, which then takes 640 MB.
@@ -127,21 +131,22 @@ def solve(rows: Rows, options: KnnOptions | None = None) -> list[KnnSolution]:
             "Choose a smaller k."
         )
     block = rows.take(slice(None))
-    space = Space.learn(block, options.standardize)
-    weights, freq = (None if a is None else a.copy() for a in (block.weights, block.freq))
-    training, outputs = Training(options, space, space.locate(block), weights, freq), block.y.copy()
+    training, outputs = Training.of(block, options), block.y.copy()
     if isinstance(options.k, int):
         return [KnnSolution(training=training, y=y, k=options.k) for y in outputs]
-    paths = trace_paths(training, outputs)
-    return [_chosen(training, y, path) for y, path in zip(outputs, paths, strict=True)]
+    paths = (
+        trace_paths_by_cluster(training, block) if block.labels else trace_paths(training, outputs)
+    )
+    error = "error on held-out clusters" if block.labels else "leave-one-out error"
+    return [_chosen(training, y, path, error) for y, path in zip(outputs, paths, strict=True)]
 
 
-def _chosen(training: Training, y: Floats, path: KnnPath) -> KnnSolution:
+def _chosen(training: Training, y: Floats, path: KnnPath, error: str) -> KnnSolution:
     k = path.best(y)
     notes = [
-        f"k = {k} has the least leave-one-out error of {len(path.k)} values from 1 to "
+        f"k = {k} has the least {error} of {len(path.k)} values from 1 to "
         f"{path.k[-1]}, so that error is slightly optimistic."
     ]
-    if k == path.k[-1] < training.nobs - 1:
+    if k == CANDIDATES[-1] < training.nobs - 1:
         notes.append("It is the largest value tried: a larger k may do better.")
     return KnnSolution(training=training, y=y, k=k, path=path, notes=tuple(notes))

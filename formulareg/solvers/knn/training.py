@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block
 from formulareg.solvers.knn.index import Index
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.options import KnnOptions
@@ -31,6 +32,12 @@ class Training(PlainData):
     points: Floats  # (D, n)
     weights: Floats | None  # Precision weight times frequency.
     freq: Floats | None
+
+    @classmethod
+    def of(cls, block: Block, options: KnnOptions) -> Training:
+        space = Space.learn(block, options.standardize)
+        weights, freq = (None if a is None else a.copy() for a in (block.weights, block.freq))
+        return cls(options, space, space.locate(block), weights, freq)
 
     @property
     def size(self) -> int:

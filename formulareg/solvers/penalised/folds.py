@@ -2,13 +2,14 @@
 
 A row's key is a hash of a mixture of its columns. With few distinct keys, the rows are dealt
 out in the order of their keys, so the folds are even and identical rows are spread over them.
-With many, the key alone picks the fold, and identical rows stay together.
+With many, the key alone picks the fold, and identical rows stay together. Where rows have
+clusters, those are the keys, and always stay whole.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,16 +18,16 @@ import numpy as np
 
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, concatenate
+from formulareg.numerics.folds import FOLDS, MOST_DEALT, KeyFolds, scrambled
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.penalised.sums import Summer, summer
 
-FOLDS = 10
-MOST_DEALT = 10_000  # From this many distinct keys, chance leaves the folds even enough.
 # Keys and summaries are rounded so coarsely that the order of a sum almost never shows.
 KEY_STEPS, SUMMARY_STEPS = 2.0**28 / math.e, 2.0**16 / math.e
 
 Tally = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
+Split = Callable[[Block], Iterator[Block]]  # A block's rows in each fold.
 
 
 def fold_sums(rows: Rows, basis: Basis) -> list[Any]:
@@ -34,9 +35,14 @@ def fold_sums(rows: Rows, basis: Basis) -> list[Any]:
 
     Three passes, of which the second ends early where there are many distinct rows.
     """
-    keys = _Keys.for_rows(rows, basis)
-    tally = rows.reduce(partial(_tally, keys), _merge_tallies)
-    sums = rows.reduce(partial(_fold_sums, summer(rows, basis), keys, tally), _merge_sums)
+    split: Split
+    if rows.head().labels:
+        split = partial(_by_cluster, KeyFolds.of_clusters(rows))
+    else:
+        keys = _Keys.for_rows(rows, basis)
+        tally = rows.reduce(partial(_tally, keys), _merge_tallies)
+        split = partial(_by_key, keys, None if tally is None else (tally[0], _deal(tally[1])))
+    sums = rows.reduce(partial(_fold_sums, summer(rows, basis), split), _merge_sums)
     return [sums[fold] for fold in sorted(sums)]
 
 
@@ -69,11 +75,8 @@ class _Keys:
 
 
 def _scramble(values: Floats) -> np.ndarray:
-    """A 64-bit hash of each value's nearest whole number (the mixer of SplitMix64)."""
-    bits = np.rint(values).astype(np.int64).view(np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return bits ^ (bits >> np.uint64(31))
+    """A hash of each value's nearest whole number."""
+    return scrambled(np.rint(values).astype(np.int64).view(np.uint64))
 
 
 def _summary(shift: Floats, block: Block) -> tuple[Floats, Floats, Floats]:
@@ -116,24 +119,16 @@ def _deal(counts: Floats) -> Floats:
     return np.diff(np.ceil((ends - np.arange(FOLDS)[:, None]) / FOLDS), axis=1) / counts
 
 
-def _fold_sums(
-    sum_up: Summer, keys: _Keys, tally: Tally, blocks: Iterator[Block]
-) -> dict[int, Any]:
+def _fold_sums(sum_up: Summer, split: Split, blocks: Iterator[Block]) -> dict[int, Any]:
     sums: dict[int, Any] = {}
     waiting: list[list[Block]] = [[] for _ in range(FOLDS)]
-    shares = None if tally is None else _deal(tally[1])
 
     def flush(fold: int) -> None:
         _merge_sums(sums, {fold: sum_up([concatenate(waiting[fold])])})
         waiting[fold].clear()
 
     for block in blocks:
-        hashes = keys.of(block)
-        if tally is None or shares is None:
-            parts = _split(block, (hashes % np.uint64(FOLDS)).astype(np.uint8))
-        else:
-            parts = _spread(block, shares.take(tally[0].searchsorted(hashes), axis=1, mode="clip"))
-        for fold, part in enumerate(parts):
+        for fold, part in enumerate(split(block)):
             if len(part):
                 waiting[fold].append(part)
             # Products of a tenth of a block would cost more to add up than to compute.
@@ -143,6 +138,18 @@ def _fold_sums(
         if waiting[fold]:
             flush(fold)
     return sums
+
+
+def _by_cluster(folds: KeyFolds, block: Block) -> Iterator[Block]:
+    return _split(block, folds(block.labels[0]))
+
+
+def _by_key(keys: _Keys, dealt: Tally, block: Block) -> Iterator[Block]:
+    """`dealt` has every key and its share in each fold, unless there are too many."""
+    hashes = keys.of(block)
+    if dealt is None:
+        return _split(block, (hashes % np.uint64(FOLDS)).astype(np.uint8))
+    return _spread(block, dealt[1].take(dealt[0].searchsorted(hashes), axis=1, mode="clip"))
 
 
 def _split(block: Block, folds: np.ndarray) -> Iterator[Block]:

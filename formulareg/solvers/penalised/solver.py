@@ -13,6 +13,7 @@ from formulareg import progress
 from formulareg.errors import DataError
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
+from formulareg.numerics.folds import PooledLoss
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
@@ -161,7 +162,6 @@ def _cross_validate(
             path = _path(training, penalties, l1_ratio)
             errors[at] = poser.squared_errors(training, path, fold) / fold.weight
             advance()
-    shares = np.array([fold.weight for fold in folds])
-    shares /= shares.sum()
-    mse = shares @ errors
-    return mse, np.sqrt(shares @ (errors - mse) ** 2 / (len(folds) - 1))
+    weights = np.array([fold.weight for fold in folds])
+    pooled = PooledLoss.of(errors.T, weights / weights.sum())
+    return pooled.mean, pooled.standard_error

@@ -1,0 +1,123 @@
+"""Dealing things to folds, and the mean loss that the folds give between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from formulareg.errors import DataError, check_whole
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.rows import Rows
+
+FOLDS = 10
+MOST_DEALT = 10_000  # From this many distinct keys, chance leaves the folds even enough.
+
+
+def shuffled(count: int, seed: int | None) -> Ints:
+    """The order that scikit-learn gives `count` rows for random_state=seed."""
+    if seed is not None:
+        check_whole("seed", seed, 0, 2**32 - 1)
+    return np.random.RandomState(seed).permutation(count)
+
+
+def dealt(order: Ints, folds: int) -> np.ndarray:
+    """The fold of each thing, when this order of them is cut into even runs, as KFold does."""
+    numbers = np.arange(folds, dtype=np.min_scalar_type(folds))
+    labels = np.empty(len(order), numbers.dtype)
+    labels[order] = numbers.repeat((numbers < len(order) % folds) + len(order) // folds)
+    return labels
+
+
+def scrambled(bits: np.ndarray) -> np.ndarray:
+    """A hash of each uint64 that no other has (the mixer of SplitMix64)."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@dataclass(frozen=True, eq=False)
+class KeyFolds:
+    """Tuning folds that keep the rows of a key whole, whatever their order or chunks."""
+
+    hashes: np.ndarray | None = None  # Of every key, ascending, unless there are too many.
+
+    @classmethod
+    def of_clusters(cls, rows: Rows) -> KeyFolds:
+        """One pass, which ends early where there are many clusters."""
+        if len(rows.head().labels) > 1:
+            raise DataError(
+                "Tuning holds out clusters of one kind, and this model has two. Pass cluster= the "
+                "one whose new members you want to predict."
+            )
+        hashes = rows.reduce(_cluster_hashes, _union)
+        if hashes is not None and len(hashes) < 2:
+            raise DataError(
+                "Tuning holds out whole clusters, and all the rows used are in one. Cluster by a "
+                "column that varies, or give the penalty or k as a number."
+            )
+        return cls(hashes)
+
+    def __call__(self, keys: np.ndarray) -> np.ndarray:
+        """(m,) The fold of each key. With fewer keys than folds, each has its own."""
+        hashes = scrambled(keys)
+        if self.hashes is None:
+            return (hashes % np.uint64(FOLDS)).astype(np.uint8)
+        folds = dealt(np.arange(len(self.hashes)), FOLDS)
+        return folds.take(self.hashes.searchsorted(hashes), mode="clip")
+
+
+def _cluster_hashes(blocks: Iterator[Block]) -> np.ndarray | None:
+    hashes: np.ndarray | None = np.empty(0, np.uint64)
+    for block in blocks:
+        if (hashes := _union(hashes, scrambled(block.labels[0]))) is None:
+            break
+    return hashes
+
+
+def _union(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
+    both = None if a is None or b is None else np.union1d(a, b)
+    return None if both is None or len(both) > MOST_DEALT else both
+
+
+@dataclass(frozen=True, eq=False)
+class PooledLoss:
+    """m = Σ s·l over k folds with the mean losses l and the shares s of all the weight.
+
+    Its standard error is √(k / (k - 1) · Σ s²(l - m)²): for equal shares, the SD of l over √k.
+    """
+
+    count: float
+    mean: Floats
+    squared_shares: float  # Σs²
+    centre: Floats  # Σs²l / Σs²
+    spread: Floats  # Σs²(l - centre)²
+
+    @classmethod
+    def of(cls, losses: Floats, shares: Floats, copies: Floats | None = None) -> PooledLoss:
+        """For losses (..., k). A fold with `copies` is that many, which divide its share."""
+        squares = shares**2 if copies is None else shares**2 / copies
+        count, total = len(shares) if copies is None else copies.sum(), squares.sum()
+        centre = (losses * squares).sum(axis=-1) / total
+        spread = ((losses - centre[..., None]) ** 2 * squares).sum(axis=-1)
+        return cls(count, (losses * shares).sum(axis=-1), total, centre, spread)
+
+    def __add__(self, other: PooledLoss) -> PooledLoss:
+        total, gap = self.squared_shares + other.squared_shares, other.centre - self.centre
+        part = other.squared_shares / total
+        spread = self.spread + other.spread + gap**2 * self.squared_shares * part
+        count, mean = self.count + other.count, self.mean + other.mean
+        return PooledLoss(count, mean, total, self.centre + gap * part, spread)
+
+    @classmethod
+    def stacked(cls, each: Sequence[PooledLoss]) -> PooledLoss:
+        """The losses of several models on the same folds, along a new last axis."""
+        mean, centre, spread = np.stack([(p.mean, p.centre, p.spread) for p in each], axis=-1)
+        return cls(each[0].count, mean, each[0].squared_shares, centre, spread)
+
+    @property
+    def standard_error(self) -> Floats:
+        spread = self.spread + self.squared_shares * (self.centre - self.mean) ** 2
+        return np.sqrt(spread * self.count / (self.count - 1 or np.nan))
