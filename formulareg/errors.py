@@ -6,14 +6,41 @@ import difflib
 import os
 import re
 import sys
+import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral, Real
 from types import FrameType
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+# What statsmodels, scikit-learn, R and Stata call some of our names.
+_OTHERS_NAMES = {
+    "HC1": "robust hetero white stata",
+    "HAC": "newey newey_west newey-west nw",
+    "nonrobust": "classical iid const",
+    "ols": "lm linear",
+    "quantile": "rq quantreg",
+    "params": "coef_ coef coefs coefficients intercept_",
+    "bse": "se stderr std_err std_errors",
+    "scale": "mse_resid",
+    "resid": "residuals",
+    "fittedvalues": "fitted fitted_values",
+    "rsquared": "r2 score",
+    "cov_params": "vcov",
+    "llf": "loglik loglike",
+    "predict": "get_prediction",
+    "influence": "get_influence",
+    "with_cov": "get_robustcov_results",
+    "test": "f_test t_test wald_test",
+    "slopes": "get_margeff margins",
+    "k": "n_neighbors",
+    "q": "tau",
+    "penalty": "alpha lambda lam",
+    "weights": "sample_weight",
+}
 
 
 class FormularegError(Exception):
@@ -37,6 +64,7 @@ class FormularegWarning(UserWarning):
 
 
 _held: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
+_FILTERS = threading.RLock()
 _NUMBER = re.compile(r"\b\d[\d,.]*(e[-+]?\d+)?")
 
 
@@ -78,11 +106,28 @@ class warning_once(quietly):
             warn(message)
 
 
-def did_you_mean(name: object, known: Iterable[object]) -> str:
+@contextmanager
+def others_unheard() -> Iterator[None]:
+    """Ignore other libraries' warnings. Threads take turns, so that the filters are put back."""
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        warnings.simplefilter("default", FormularegWarning)
+        yield
+
+
+def did_you_mean(name: object, known: Iterable[object], cutoff: float = 0.6) -> str:
     """A sentence that offers the nearest known name, whatever its letter case, or nothing."""
     by_folded = {str(candidate).casefold(): candidate for candidate in islice(known, 20_000)}
-    nearest = difflib.get_close_matches(str(name).casefold()[:200], by_folded, n=1)
+    nearest = difflib.get_close_matches(str(name).casefold()[:200], by_folded, 1, cutoff)
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def our_name(name: object, known: Iterable[object]) -> str:
+    """The same among our own names. Some look alike and are not, so only a slip is corrected."""
+    text, names = str(name).casefold(), list(map(str, known))
+    if translations := [each for each in names if text in _OTHERS_NAMES.get(each, "").split()]:
+        return f" Did you mean {translations[0]!r}?"
+    slips = (n for n in names if n[:1].casefold() == text[:1] and abs(len(n) - len(text)) <= 2)
+    return did_you_mean(text, slips, cutoff=0.75)
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
@@ -98,7 +143,7 @@ def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in allowed):
         raise DataError(
             f"{option} must be one of {listing(allowed, 20)}, not {value!r}."
-            + did_you_mean(value, allowed)
+            + our_name(value, allowed)
         )
 
 
@@ -114,3 +159,13 @@ def check_fraction(option: str, value: object) -> None:
     """Refuse a setting that is not strictly between 0 and 1."""
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise DataError(f"{option} must be a number between 0 and 1, not {value!r}.")
+
+
+def check_alpha(alpha: float) -> None:
+    """Refuse a confidence level that was given for the share outside the interval."""
+    check_fraction("alpha", alpha)
+    if alpha > 0.5:
+        raise DataError(
+            f"alpha is the share that an interval misses, so {alpha:g} would give one of "
+            f"{1 - alpha:.3g}. For a {100 * alpha:g}% interval, pass alpha={1 - alpha:.10g}."
+        )

@@ -17,7 +17,7 @@ from formulareg.design.encode import DesignRows
 from formulareg.design.fitted import TrainingData
 from formulareg.design.frame import Roles
 from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
-from formulareg.errors import DataError, FormulaError, check_choice, check_whole, did_you_mean, warn
+from formulareg.errors import DataError, FormulaError, check_choice, check_whole, our_name, warn
 from formulareg.formula import scope
 from formulareg.inference.robust import COV_TYPES
 from formulareg.methods import METHODS
@@ -31,9 +31,6 @@ from formulareg.sources.frames import own_vector
 MAX_MATRIX_CELLS = 1_000_000_000  # 8 GB.
 SETTINGS = ("weights", "freq_weights", "cov_type", "cluster", "lags", "missing", "env", "progress")
 _PEERS_KEYWORDS = {
-    "alpha": "A penalty is set by penalty=.",
-    "n_neighbors": "Did you mean 'k'?",
-    "tau": "Did you mean 'q'?",
     "cov_kwds": "Use cluster= or lags=.",
     "subset": "Filter the data first.",
 }
@@ -255,7 +252,7 @@ def _options(method: str, given: dict[str, Any]) -> Any:
     for name in given:
         if name not in _option_names(method):
             owners = " or ".join(repr(other) for other in METHODS if name in _option_names(other))
-            nearest = did_you_mean(name, (*SETTINGS, "method", *_option_names(method)))
+            nearest = our_name(name, (*SETTINGS, "method", *_option_names(method)))
             nearest = f" {_PEERS_KEYWORDS[name]}" if name in _PEERS_KEYWORDS else nearest
             advice = f" It belongs to method={owners}." if owners else nearest
             raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")

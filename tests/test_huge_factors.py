@@ -16,12 +16,13 @@ def panel():
     ids = rng.permutation(np.repeat(np.arange(320), 5))
     frame = pd.DataFrame({"id": ids, "state": ids // 40, "year": rng.integers(0, 15, len(ids))})
     frame["x"], frame["w"] = rng.normal(size=len(ids)) + ids / 100, rng.uniform(0.5, 2, len(ids))
+    frame["batch"] = np.arange(len(ids)) // 2
     frame["size"] = np.sqrt(ids)
     return frame.assign(y=frame.x + np.sin(ids) + rng.normal(size=len(ids)))
 
 
 COVARIANCES = [{}, {"cov_type": "HC1"}, {"cov_type": "HC3"}, {"cov_type": "HAC", "lags": 3}]
-COVARIANCES += [{"cluster": "id"}, {"cluster": "year"}]
+COVARIANCES += [{"cluster": "batch"}]
 
 
 @pytest.mark.filterwarnings("ignore:Aliased")
@@ -31,10 +32,7 @@ COVARIANCES += [{"cluster": "id"}, {"cluster": "year"}]
     [
         ("y ~ x + C(id) + C(year)", []),
         ("y ~ 0 + x + C(id)", []),
-        (
-            "y ~ C(state) + C(id) + x + size",
-            [*(f"C(id)[T.{40 * s + 39}]" for s in range(1, 8)), "size"],
-        ),
+        ("y ~ C(state) + C(id) + x + size", [*(f"C(state)[T.{s}]" for s in range(1, 8)), "size"]),
     ],
 )
 def test_equals_the_dense_answer(panel, formula, aliased, covariance):

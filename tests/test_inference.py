@@ -54,9 +54,9 @@ def test_known_small_cases(d):
 
 
 def test_a_leverage_of_one(d):
-    with pytest.warns(fr.FormularegWarning, match="leverage of 1"):
-        r = fr.fit("y ~ x + I(x == 8)", d, cov_type="HC3")
-    assert r.bse.isna().all() and np.isnan(r.loo_mse) and "leverage" in str(r)
+    r = fr.fit("y ~ x + I(x == 8)", d, cov_type="HC3")
+    same_numbers(r.bse.dropna(), smf.ols("y ~ x", d[:7]).fit(cov_type="HC3").bse)
+    assert np.isnan(r.loo_mse) and "rests on one row" in " ".join(r.notes)
     assert r.influence().loc[7].isna().tolist() == [False, True, True, True, True]
 
 
@@ -238,13 +238,13 @@ def test_checks_equal_rs(penguins, panel):
         ("unequal variance", lambda f: f.assign(y=f.x + f.e * np.exp(f.x / 2))),
         ("non-normal errors", lambda f: f.assign(y=f.x + f.e**2)),
         ("autocorrelation", lambda f: f.assign(y=f.y + np.roll(f.e, 1))),
-        ("outliers", lambda f: f.assign(y=f.y + 9 * (f.index == 5))),
+        ("outliers", lambda f: f.assign(y=f.y + 9 * (f.index == f.index[5]))),
         ("collinearity", lambda f: f.assign(z=f.x + f.z / 10)),
     ],
 )
 def test_each_check_finds_its_fault(check, spoil):
     clean = pd.DataFrame(np.random.default_rng(3).normal(size=(300, 3)), columns=list("xze"))
-    clean["y"] = clean.x + clean.e
+    clean = clean.assign(y=clean.x + clean.e).set_axis(pd.date_range("2020", periods=300))
     assert fr.fit("y ~ x + z", clean).check().ok
     checks = fr.fit("y ~ x + z", spoil(clean)).check()
     assert checks.table.flagged[check] and f"{check.capitalize()}, FLAGGED" in str(checks)
@@ -323,7 +323,7 @@ def test_the_bootstrap_approaches_the_sandwich(frame):
 
 
 def test_a_resample_without_the_reference_level_gives_no_contrast(frame):
-    frame.loc[0, "a"] = "first"
+    frame.loc[:1, "a"] = "first"
     samples = fr.fit("y ~ a + x1", frame).bootstrap(40).samples
     lacking = samples["a[T.p]"].isna()
     assert 0 < lacking.sum() < 40 and samples.x1.notna().all()
@@ -346,13 +346,16 @@ def test_intervals_cover_95_percent(kind):
 
 
 @pytest.mark.parametrize("formula", ["y ~ a * b", "y ~ C(id)"])
-def test_a_robust_variance_of_rounding_tests_nothing(formula):
+def test_coefficients_that_fit_whole_clusters_are_not_tested(formula):
     rng = np.random.default_rng(0)
     ids = np.arange(1600) % 400
     data = pd.DataFrame({"id": ids, "a": ids % 2, "b": ids // 200, "y": rng.normal(9, 1, 1600)})
     r = fr.fit(formula, data, cluster="a" if "a" in formula else "id")
-    assert (r.bse == 0).all() and r.pvalues.isna().all() and np.isnan(r.fvalue)
-    assert "no sign of precision" in str(r) and "*" not in str(fr.table([r], stars=True))[:400]
+    assert r.bse.isna().all() and r.pvalues.isna().all() and np.isnan(r.fvalue)
+    assert (
+        "rests on one cluster" in " ".join(r.notes)
+        and "*" not in str(fr.table([r], stars=True))[:400]
+    )
     assert fr.validate(r, data).ok
     with pytest.warns(fr.FormularegWarning, match="cannot be tested"):
         assert r.anova()["F"].isna().all()

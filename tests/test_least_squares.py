@@ -229,10 +229,10 @@ def test_bad_arguments(d):
         ({"method": "wls"}, "needs weights"),
         ({"method": "OLS"}, "Did you mean 'ols'"),
         ({"freq_weights": d.w / 2}, "whole numbers"),
-        ({"weights": "W"}, "Did you mean 'w'"),
+        ({"weights": "ww"}, "Did you mean 'w'"),
         ({"cov_type": "HC1", "cluster": "g"}, "go together"),
         ({"lags": 2}, "HAC"),
-        ({"method": "lad", "cluster": "g"}, "bootstrap"),
+        ({"method": "lad", "cov_type": "HC1"}, "bootstrap"),
     ]:
         with pytest.raises(fr.DataError, match=message):
             fr.fit("y ~ x", d, **setting)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
@@ -53,6 +53,8 @@ class Design:
     terms: tuple[Term, ...]  # In the written order.
     levels: dict[str, tuple[Any, ...]]
     pieces: tuple[Piece, ...]  # In the order of the columns.
+    # Sets of factors that make no columns. A block numbers each row's cell, the first fastest.
+    groupings: tuple[Term, ...] = field(default=(), metadata={"saved": False})
 
     def is_dummies(self, part: Part) -> bool:
         return part.variable in self.levels and part.matrix is None
@@ -91,6 +93,17 @@ class Design:
         used = {name for term in terms for name in term}
         levels = {name: each for name, each in self.levels.items() if name in used}
         return Design(tuple(term for term in self.terms if term in terms), levels, pieces)
+
+    def grouped_by(
+        self, groupings: Iterable[Term], levels: Mapping[str, tuple[Any, ...]]
+    ) -> Design:
+        """This design beside the cells of these sets of factors, which have these levels."""
+        groupings = tuple(groupings)
+        needed = {name: levels[name] for grouping in groupings for name in grouping}
+        return replace(self, levels=self.levels | needed, groupings=groupings)
+
+    def factors_in(self, term: Term) -> Term:
+        return tuple(sorted(name for name in term if name in self.levels))
 
     def checked(self) -> Design:
         """This design, unless it is too wide to lay out."""
@@ -139,7 +152,7 @@ class Design:
         for _, alike in groupby(written, lambda term: frozenset(term) - self.levels.keys()):
             terms = list(alike)
             by_variables = {frozenset(term): term for term in terms}
-            sorter, ready = TopologicalSorter[Term](), []
+            sorter, ready = TopologicalSorter[Term](), list[tuple[float, int, Term]]()
             for term in terms:
                 sorter.add(term, *(by_variables[m] for m in _margins(term) if m in by_variables))
             sorter.prepare()

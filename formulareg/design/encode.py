@@ -187,7 +187,15 @@ class FrameRows(DesignRows):
             None if each is None else each[rows] for each in (frame.weights, frame.freq)
         )
         labels = [keys[rows] for keys in frame.labels]
-        return Block(self.layout, table, codes, values, weights, freq, offset, labels)
+        cells = [self._cell_numbers(grouping, rows) for grouping in design.groupings]
+        return Block(self.layout, table, codes, values, weights, freq, offset, labels, cells)
+
+    def _cell_numbers(self, grouping: tuple[str, ...], rows: Chosen) -> Ints:
+        cells: Any = 0
+        for name in grouping[::-1]:
+            codes, numbers = self._levels[name]
+            cells = cells * len(self.schema.design.levels[name]) + numbers.take(codes[rows])
+        return cells
 
     def _numbers(self, name: str, rows: Chosen) -> Floats:
         return self.frame.values[name].data[rows]  # type: ignore[index]

@@ -6,12 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 from unicodedata import normalize
 
+from formulareg.design.columns import term_name
 from formulareg.design.encode import DesignRows
+from formulareg.design.schema import Schema
+from formulareg.design.variables import factor_column
 from formulareg.errors import listing
 from formulareg.formula.parse import Formula
 from formulareg.numerics.aliasing import Span
 
 COMPARED_LEVELS = 1000
+NAMED_COLUMNS = 8
+ALIASED = "Aliased"  # How that note starts.
 
 
 def cautions(rows: DesignRows, span: Span | None) -> list[str]:
@@ -24,16 +29,31 @@ def cautions(rows: DesignRows, span: Span | None) -> list[str]:
             for name, levels in design.levels.items()
             if len(levels) == rows.nobs and (name,) in design.terms
         ]
-        found.append(
-            f"Aliased, so without a coefficient: {listing(design.names[span.aliased], 8)}. "
-            "Earlier columns determine each, or it is all zero."
-        )
+        found.append(_aliasing(rows.schema, span))
     lone = {p.variable: None for piece in design.pieces for p in piece.parts if not p.width}
     found += [
         f"{name} adds nothing: its only level in the rows used is {design.levels[name][0]!r}."
         for name in lone
     ]
     return found
+
+
+def _aliasing(schema: Schema, span: Span) -> str:
+    design, causes = schema.design, []
+    spans = {term: columns for term, columns in design.spans.items() if term and len(columns)}
+    lost = [term for term, columns in spans.items() if span.aliased[columns].all()]
+    for term in lost[:NAMED_COLUMNS] if span.dependences else ():
+        involved = span.dependences.involved(spans[term])  # type: ignore[union-attr]
+        others = [each for each in spans if each != term and involved[spans[each]].any()]
+        names = [name for each in others for name in each]
+        widest = max(others, key=len, default=())
+        if others and set(names) == set(design.factors_in(widest)):
+            within = (factor_column(schema.variables[name].expression) or name for name in widest)
+            causes.append(f"{term_name(term)} does not vary within {':'.join(within)}.")
+    if len(causes) < len(lost) or sum(len(spans[term]) for term in lost) < span.aliased.sum():
+        causes.append("Other columns determine each, or it is all zero.")
+    listed = listing(design.names[span.aliased], NAMED_COLUMNS)
+    return f"{ALIASED}, so without a coefficient: {listed}. {' '.join(causes)}"
 
 
 def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:

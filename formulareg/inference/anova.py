@@ -9,38 +9,31 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from formulareg.design.coding import code_terms
-from formulareg.design.columns import Design, term_name
+from formulareg.design.columns import term_name
 from formulareg.errors import DataError, check_choice, warn
 from formulareg.formula.parse import Term
+from formulareg.inference.fit import Fit
 from formulareg.inference.hypotheses import MAX_JOINT, selector
 from formulareg.inference.uncertainty import Uncertainty
-from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
-from formulareg.solvers import least_squares
-from formulareg.solvers.least_squares import LeastSquaresSolution
 
-RobustErrors = Callable[[Rows, LeastSquaresSolution], Uncertainty]
+RobustErrors = Callable[[Fit], Uncertainty]
 
 
 def anova(
-    kind: int,
-    design: Design,
-    solution: LeastSquaresSolution,
-    uncertainty: Uncertainty,
-    nobs: int,
-    rows_under: Callable[[Design], Rows],
-    robust: RobustErrors | None,
+    kind: int, fit: Fit, uncertainty: Uncertainty, robust: RobustErrors | None
 ) -> pd.DataFrame:
     """A term's share is what dropping it costs beyond dropping the terms that it ignores.
 
     Type 1 ignores the later terms, type 2 those that contain it, and type 3 none.
     """
     check_choice("type", kind, (1, 2, 3))
-    if kind == 3 and (summed := _sum_coded(design)) is not design:
-        design, rows = summed, rows_under(summed)
-        (solution,) = least_squares.solve(rows)
-        uncertainty = robust(rows, solution) if robust else uncertainty
+    # Sum-to-zero contrasts matter only for the factors in interactions.
+    crossed = {n for term in fit.design.terms if term[1:] for n in fit.design.factors_in(term)}
+    if kind == 3 and crossed:
+        fit = fit.under(fit.recoded(fit.design.terms, dict.fromkeys(crossed, patsy.Sum)))
+        uncertainty = robust(fit) if robust else uncertainty
+    design, solution = fit.design, fit.solution
     if kind == 3 and any(
         len(t) > 1 and solution.span.aliased[c].any() for t, c in design.spans.items()
     ):
@@ -60,7 +53,7 @@ def anova(
             return np.zeros(3)
         # An aliased column that stays may take over from one that goes.
         if len(columns) > MAX_JOINT or solution.span.aliased[~gone].any():
-            (smaller,) = least_squares.solve(rows_under(design.only(set(design.terms) - dropped)))
+            smaller = fit.under(design.only(set(design.terms) - dropped)).solution
             lost = solution.span.rank - smaller.span.rank
             if lost != len(columns) or lost > MAX_JOINT or not robust:
                 return np.array([lost, smaller.ssr - solution.ssr, np.nan])
@@ -74,7 +67,7 @@ def anova(
         containing = [other for other in terms if set(term) < set(other)] if kind == 2 else []
         ignored = frozenset(terms[place + 1 :] if kind == 1 else containing)
         shares[place] = cost(ignored | {term}) - cost(ignored)
-    df, df_resid = shares[:, 0], nobs - solution.span.rank
+    df, df_resid = shares[:, 0], fit.df_resid
     sum_sq = np.where(df > 0, np.maximum(shares[:, 1], 0), 0.0)
     scale = np.nan if solution.perfect or not df_resid else solution.ssr / df_resid
     wald = shares[:, 2] if robust and uncertainty.testable else sum_sq / scale
@@ -88,13 +81,3 @@ def anova(
         "PR(>F)": [*f_tail(statistic, df, uncertainty.df), np.nan],
     }
     return pd.DataFrame(columns, index=[*map(term_name, terms), "Residual"], dtype=float)
-
-
-def _sum_coded(design: Design) -> Design:
-    """The design with sum-to-zero contrasts for the factors in interactions, where it matters."""
-    crossed = {name for term in design.terms if len(term) > 1 for name in term}
-    contrasts = dict.fromkeys(crossed & set(design.levels), patsy.Sum)
-    if not contrasts:
-        return design
-    widths = {part.variable: part.width for piece in design.pieces for part in piece.parts}
-    return code_terms(design.terms, widths | design.levels, contrasts, every_level=False)

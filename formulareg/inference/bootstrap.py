@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from formulareg import progress
-from formulareg.errors import DataError, FormularegWarning, check_whole
+from formulareg.errors import DataError, check_whole, quietly
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.linear import LinearSolution
 
 MAX_STORED = 200_000_000  # Coefficients over all the draws: 1.6 GB.
-INVOLVED = 1e-7  # A column with a smaller share in a dependence is not part of it.
+# A quarter or more of the resamples lack any one row or cluster, and under a seventh any two. The
+# resamples that have it all repeat its one draw, so they understate the error that rests on it.
+MOST_UNDETERMINED = 0.2
+
+
+Resampler = Callable[[np.random.Generator], np.ndarray]  # Draws each row's frequency.
+
+
+class Scheme(NamedTuple):
+    name: str
+    resampler: Callable[[Block], Resampler]
 
 
 def draws(
     rows: Rows,
     solution: LinearSolution,
     solve: Callable[[Rows], list[LinearSolution]],
-    by_cluster: bool,
+    scheme: Scheme,
     reps: int,
     seed: int,
 ) -> Floats:
@@ -32,9 +43,7 @@ def draws(
     check_whole("reps", reps, 2, MAX_STORED // len(solution.coef))
     check_whole("seed", seed, 0)
     block, generator = rows.take(slice(None)), np.random.default_rng(seed)
-    resample = _by_cluster(block) if by_cluster else _by_row(block)
-    precision = np.ones(len(block)) if block.weights is None else block.weights
-    precision = precision if block.freq is None else precision / block.freq
+    resample, precision = scheme.resampler(block), block.w / block.copies
     samples = np.empty((reps, len(solution.coef)))
     with progress.bar("bootstrap", reps) as advance, progress.showing(False):
         for sample in samples:
@@ -42,30 +51,27 @@ def draws(
             drawn = (freq > 0).nonzero()[0]
             weights = freq[drawn] * precision[drawn]
             redrawn = replace(block.take(drawn), weights=weights, freq=freq[drawn])
-            with warnings.catch_warnings(action="ignore", category=FormularegWarning):
+            with quietly():
                 (refit,) = solve(BlockRows(redrawn))
             sample[:] = np.where(solution.span.aliased, np.nan, refit.coef)
-            if refit.span.rank < solution.span.rank and refit.span.probes is not None:
-                # Without its reference level, say, a factor's other coefficients change meaning.
-                shares = np.abs(refit.span.probes[0]) * np.sqrt(_mean_squares(redrawn))
-                sample[refit.span.aliased | (shares > INVOLVED * shares.max())] = np.nan
+            # Without its reference level, say, a factor's other coefficients change meaning.
+            if len(lost := (refit.span.aliased & ~solution.span.aliased).nonzero()[0]):
+                sample[lost] = np.nan
+                if refit.span.dependences is not None:
+                    sample[refit.span.dependences.involved(lost)] = np.nan
             advance()
+    samples[:, np.isnan(samples).mean(axis=0) > MOST_UNDETERMINED] = np.nan
     return samples
 
 
-def _mean_squares(block: Block) -> Floats:
-    values = [None if each is None else each**2 for each in block.values]
-    return Block(block.layout, block.dense**2, block.codes, values).tdot(np.ones(len(block)))
-
-
-def _by_row(block: Block) -> Callable[[np.random.Generator], np.ndarray]:
+def _by_row(block: Block) -> Resampler:
     count, freq = len(block), block.freq
     if freq is None:
         return lambda generator: np.bincount(generator.integers(count, size=count), None, count)
     return lambda generator: generator.multinomial(round(freq.sum()), freq / freq.sum())
 
 
-def _by_cluster(block: Block) -> Callable[[np.random.Generator], np.ndarray]:
+def _by_cluster(block: Block) -> Resampler:
     if len(block.labels) > 1:
         raise DataError("The bootstrap resamples clusters of one kind. Pass cluster= one name.")
     codes, keys = pd.factorize(block.labels[0], sort=True)
@@ -73,3 +79,23 @@ def _by_cluster(block: Block) -> Callable[[np.random.Generator], np.ndarray]:
     if count < 2:
         raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
     return lambda rng: np.bincount(rng.integers(count, size=count), None, count)[codes] * freq
+
+
+def _by_run(length: int, block: Block) -> Resampler:
+    """Politis and Romano's circular blocks, so that the ends are drawn as often as the middle."""
+    copies = block.copies.astype(np.intp)
+    owners = np.arange(len(block)).repeat(copies)
+
+    def resample(generator: np.random.Generator) -> np.ndarray:
+        starts = generator.integers(len(owners), size=(-(-len(owners) // length), 1))
+        drawn = (starts + np.arange(length)).ravel()[: len(owners)]
+        return np.bincount(owners.take(drawn, mode="wrap"), None, len(block))
+
+    return resample
+
+
+def runs(length: int) -> Scheme:
+    return Scheme(f"runs of {length:,} rows", partial(_by_run, length))
+
+
+ROWS, CLUSTERS = Scheme("rows", _by_row), Scheme("clusters", _by_cluster)

@@ -8,13 +8,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from formulareg.inference.leverage import influence, precisions
+from formulareg.design.encode import DesignRows
+from formulareg.inference.collinearity import vif, vif_between_inputs
+from formulareg.inference.fit import Fit
+from formulareg.inference.leverage import influence
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import chi2_tail, f_tail, t_two_sided
 from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution
+from formulareg.sources.columns import as_numbers
 
 LEVEL = 0.05
 _ALLOWED = "The fit's standard errors allow for that"
@@ -42,17 +46,12 @@ def _finding(
     )
 
 
-def findings(
-    rows: Rows,
-    solution: LeastSquaresSolution,
-    index: pd.Index,
-    inflation: pd.DataFrame,
-    cov_type: str,
-) -> list[Finding]:
+def findings(fit: Fit, training: DesignRows, cov_type: str) -> list[Finding]:
+    rows, solution = fit.rows, fit.solution
+
     def measures(block: Block) -> Floats:
-        pearson = solution.residuals(block) * np.sqrt(precisions(block))
-        freq = np.ones(len(block)) if block.freq is None else block.freq
-        return np.array([pearson, freq, solution.fitted(block)])
+        pearson = solution.residuals(block) * np.sqrt(block.precisions)
+        return np.array([pearson, block.copies, solution.fitted(block)])
 
     pearson, freq, fitted = rows.gather(measures)
     pearson *= np.nan if solution.perfect else solution.ssr**-0.5  # Fourth powers may overflow.
@@ -61,9 +60,11 @@ def findings(
             _curvature(rows, solution, fitted),
             _unequal_variance(rows, solution, cov_type),
             _non_normality(pearson, freq),
-            _autocorrelation(pearson, freq, cov_type),
-            _outliers(rows, solution, index),
-            _collinearity(inflation),
+            _autocorrelation(
+                pearson, freq, cov_type, cov_type == "HAC" or _in_time_order(training)
+            ),
+            _outliers(rows, solution, training.index),
+            _collinearity(fit, training),
         ]
 
 
@@ -112,7 +113,7 @@ def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Fi
 
 
 def _squared_residuals(solution: LeastSquaresSolution, block: Block) -> Block:
-    squares = solution.residuals(block) ** 2 * precisions(block) / (solution.ssr or 1.0)
+    squares = solution.residuals(block) ** 2 * block.precisions / (solution.ssr or 1.0)
     y = np.array([squares, np.ones(len(block))])
     return replace(block.with_outputs(y), weights=block.freq)
 
@@ -156,16 +157,29 @@ def _non_normality(pearson: Floats, freq: Floats) -> Finding:
     )
 
 
-def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str) -> Finding:
+def _in_time_order(rows: DesignRows) -> bool:
+    """Whether the index is of times, or an input is a time that rises or a count of the rows."""
+    if isinstance(rows.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return True
+    first = next(chunk for chunk in rows.chunks() if chunk.size)
+    table = first.frame.table
+    for name in rows.schema.for_prediction.columns:
+        if (kind := rows.schema.forms[name].kind) in ("number", "time"):
+            steps = np.diff(as_numbers(table.columns[name], name))
+            if (steps > 0).all() and (kind == "time" or np.allclose(steps, steps[:1], rtol=0.01)):
+                return True
+    return False
+
+
+def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) -> Finding:
+    """Rows that were merely sorted look related too, so only a series can be flagged."""
     count = freq.sum()
     centred = pearson - freq @ pearson / count
     neighbours = centred[1:] @ centred[:-1] + (freq - 1) @ centred**2
     correlation = neighbours / (freq @ centred**2)
     statistic = count * (count + 2) * correlation**2 / (count - 1)
-    advice = "If they are in time order use cov_type='HAC'; if they come in groups, use cluster=."
-    if cov_type in ("HAC", "cluster"):
-        advice = f"{_ALLOWED}." if cov_type == "HAC" else f"{_ALLOWED} within a cluster."
-    return _finding(
+    advice = f"{_ALLOWED}." if cov_type == "HAC" else "Use cov_type='HAC'."
+    finding = _finding(
         "autocorrelation",
         "Ljung-Box, lag 1",
         statistic,
@@ -173,6 +187,13 @@ def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str) -> Finding:
         "No sign that successive rows have related errors.",
         f"Successive rows have related errors (correlation {correlation:.2f}). {advice}",
     )
+    if timed or not finding.flagged:
+        return finding
+    message = (
+        f"Successive rows are alike (correlation {correlation:.2f}), as sorted rows often are. "
+        "That matters if their order is time (use cov_type='HAC') or groups (use cluster=)."
+    )
+    return replace(finding, flagged=False, message=message)
 
 
 def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Finding:
@@ -191,8 +212,11 @@ def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Fi
     )
 
 
-def _collinearity(inflation: pd.DataFrame) -> Finding:
-    factors = (inflation["se_factor"] ** 2).dropna()
+def _collinearity(fit: Fit, training: DesignRows) -> Finding:
+    factors = (vif(fit)["se_factor"] ** 2).dropna()
+    if factors.max() > HIGH_VIF:
+        reads = {name: each.expression.columns for name, each in training.schema.variables.items()}
+        factors = (vif_between_inputs(fit, reads)["se_factor"] ** 2).dropna()
     largest = float(factors.max()) if len(factors) else np.nan
     flagged = largest > HIGH_VIF
     message = "No term is close to a combination of the others."

@@ -12,24 +12,17 @@ from formulareg.solvers.least_squares import LeastSquaresSolution
 ALONE = 1e-9  # A leverage this near 1 belongs to a row that has a coefficient to itself.
 
 
-def precisions(block: Block) -> Floats | float:
-    """The weight of one copy of each row."""
-    if block.weights is None:
-        return 1.0
-    return block.weights if block.freq is None else block.weights / block.freq
-
-
 def leverages(
     solution: LeastSquaresSolution, block: Block, coordinates: tuple[Matrix, Matrix] | None = None
 ) -> Floats:
     """A caller that has the block's coordinates already may pass them."""
     inverse = solution.inverse
-    return inverse.variances(*coordinates or inverse.coordinates(block)) * precisions(block)
+    return inverse.variances(*coordinates or inverse.coordinates(block)) * block.precisions
 
 
-def slack(leverage: Floats) -> Floats:
-    """1 - leverage, or NaN where the other rows cannot predict the row."""
-    return np.where(leverage < 1 - ALONE, 1 - leverage, np.nan)
+def slack(leverage: Floats, alone: float = np.nan) -> Floats:
+    """1 - leverage, or `alone` where the other rows cannot predict the row."""
+    return np.where(leverage < 1 - ALONE, 1 - leverage, alone)
 
 
 def loo_residuals(solution: LeastSquaresSolution, block: Block) -> Floats:
@@ -39,8 +32,7 @@ def loo_residuals(solution: LeastSquaresSolution, block: Block) -> Floats:
 
 def loo_mse(rows: Rows, solution: LeastSquaresSolution) -> float:
     def sums(block: Block) -> Floats:
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        return np.array([weights @ loo_residuals(solution, block) ** 2, weights.sum()])
+        return np.array([block.w @ loo_residuals(solution, block) ** 2, block.w.sum()])
 
     squared, weight = rows.total(sums)
     return float(squared / weight)
@@ -50,7 +42,7 @@ def influence(rows: Rows, solution: LeastSquaresSolution) -> dict[str, Floats]:
     """The deletion diagnostics of Belsley, Kuh and Welsch, for one copy of each row."""
 
     def measures(block: Block) -> Floats:
-        pearson = solution.residuals(block) * np.sqrt(precisions(block))
+        pearson = solution.residuals(block) * np.sqrt(block.precisions)
         return np.array([leverages(solution, block), pearson])
 
     leverage, pearson = rows.gather(measures)

@@ -19,15 +19,13 @@ from formulareg.design.schema import Schema
 from formulareg.design.variables import Values, factor_column
 from formulareg.errors import DataError, did_you_mean, listing
 from formulareg.formula.categories import Categories
+from formulareg.inference.differences import shifted, smooth_steps
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Floats, Ints, sparse, to_dense
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.solvers.linear import LinearSolution
-from formulareg.sources.columns import as_numbers
 from formulareg.sources.table import Table
 
-# Of the column's SD. Two steps and Richardson's rule then leave an error near 1e-12.
-STEP = 1e-3
 LEVELS_BY_DEFAULT = 30  # A larger factor is left out unless it is asked for.
 MAX_CELLS = 50_000_000
 
@@ -37,6 +35,7 @@ class _Sample:
     """Some usable training rows, with the group and the frequency of each."""
 
     table: Table
+    original: Table  # Before any input was fixed.
     groups: Ints
     freq: Floats
 
@@ -136,7 +135,8 @@ def _samples(rows: DesignRows, groups: Ints) -> Iterator[_Sample]:
     for chunk in (chunk for chunk in rows.chunks() if chunk.size):
         kept = slice(None) if chunk.kept is None else chunk.kept
         freq = np.ones(chunk.size) if chunk.frame.freq is None else chunk.frame.freq[kept]
-        yield _Sample(chunk.frame.table.take(kept), groups[start : start + chunk.size], freq)
+        table = chunk.frame.table.take(kept)
+        yield _Sample(table, table, groups[start : start + chunk.size], freq)
         start += chunk.size
 
 
@@ -178,25 +178,12 @@ def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Flo
     change, table = _Change(schema, numeric, sample, count), sample.table
     for name in numeric:  # A gap that the model fills has the slope at the value that fills it.
         table = filled(table, schema.variables[name].medians)
-    x = as_numbers(table.columns[column], column)
-    known = np.nan_to_num(x)
-    steps = np.full(len(x), STEP * (np.std(known - known[0]) or abs(known[0]) or 1.0))
-    if not (x <= 0).any():
-        steps = np.fmin(steps, STEP * x)  # Logs and roots must stay inside their domain.
-    steps = 2.0 ** np.floor(np.log2(np.maximum(steps, np.abs(known) * 2.0**-40)))
+    steps = smooth_steps(schema, numeric, column, table, sample.original.columns[column])
 
     def moved(shift: Floats) -> dict[str, Values]:
-        values = x + shift
-        if schema.forms[column].kind == "time":
-            values = pd.Series(table.columns[column], table.index) + pd.to_timedelta(shift, "D")
-        return change.values(Table({**table.columns, column: values}, table.index))
+        return change.values(shifted(schema, table, column, shift))
 
     wide, narrow = (change.sums(moved(h), moved(-h), 0.5 / h) for h in (steps, steps / 2))
-    if (np.abs(wide - narrow).max(axis=1) > 0.01 * np.abs(narrow).max(axis=1) + 1e-6).any():
-        raise DataError(
-            f"The prediction jumps as {column} changes, so it has no slope there. Write the step "
-            f"as a factor, with C(), cut() or a comparison, or leave it out with variables=."
-        )
     return (4 * narrow - wide) / 3
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from formulareg.errors import check_fraction
+from formulareg.errors import check_alpha
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.tails import t_critical, t_two_sided
@@ -26,7 +26,7 @@ class Uncertainty:
         return estimates / np.where((errors > 0) & self.testable, errors, np.nan)
 
     def half_widths(self, errors: Floats, alpha: float) -> Floats:
-        check_fraction("alpha", alpha)
+        check_alpha(alpha)
         return t_critical(alpha, self.df) * errors
 
     def columns(self, estimates: Floats, errors: Floats, alpha: float) -> dict[str, Floats]:

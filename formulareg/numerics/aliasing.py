@@ -18,6 +18,48 @@ NEGLIGIBLE_SHARE = 1e-9  # A column that adds less to a dependence takes no part
 
 
 @dataclass(frozen=True, eq=False)
+class Dependences:
+    """The d combinations of columns that vanish. Each has a 1 in its own aliased column."""
+
+    aliased: Ints  # (d,)
+    vectors: Matrix  # (p, d)
+    norms: Floats  # (p,) Of the columns.
+
+    def by_precedence(self, precedence: Ints | None) -> Dependences:
+        """The same, with the last column of each as the aliased one.
+
+        A factorisation takes the columns in an order of its own. Reducing its dependences to
+        echelon form from the bottom gives the order of `precedence`, or else that of the columns.
+        """
+        order = np.arange(len(self.norms)) if precedence is None else precedence
+        scale, places = np.where(self.norms > 0, self.norms, 1.0)[order], order.argsort()
+        vectors = sparse().csr_array(self.vectors)
+        ordered = vectors[order].tocsc()
+        by_last: dict[int, tuple[Ints, Floats]] = {}
+        for own, (start, stop) in zip(places[self.aliased], pairwise(ordered.indptr), strict=True):
+            rows, values = _tidy(ordered.indices[start:stop], ordered.data[start:stop], scale, own)
+            while int(rows[-1]) in by_last:
+                other_rows, other_values = by_last[int(rows[-1])]
+                both = np.concatenate([values, -values[-1] * other_values])
+                rows, values = _tidy(np.concatenate([rows, other_rows]), both, scale, own)
+            by_last[int(rows[-1])] = rows, values / values[-1]
+        lasts = order[sorted(by_last)]
+        mixture = sparse().csr_array(np.linalg.inv(vectors[lasts].toarray()))
+        return Dependences(lasts, vectors @ mixture, self.norms)
+
+    def involved(self, columns: Ints) -> Bools:
+        """(p,) The columns that take part in the dependences of these aliased ones."""
+        shares = abs(self.vectors) @ np.isin(self.aliased, columns) * self.norms
+        return shares > 100 * NEGLIGIBLE_SHARE * self.norms[columns].max()
+
+    def cleared(self, coefficients: Matrix) -> Matrix:
+        """(p, s) Coefficients that fit the same values, and are zero in the aliased columns."""
+        staying = np.ones(coefficients.shape[0])
+        staying[self.aliased] = 0
+        return scale_rows(coefficients - self.vectors @ coefficients[self.aliased], staying)
+
+
+@dataclass(frozen=True, eq=False)
 class Span:
     """The rows whose prediction the training data determine."""
 
@@ -25,14 +67,13 @@ class Span:
     # (2, p) Random mixtures of the dependences, and of the columns that were all zero. A row
     # that breaks any dependence breaks the mixture, and two vectors stay small at any rank.
     probes: Floats | None = None
-    # (p, d) Combinations of the columns that vanish, each with a 1 at its own aliased column.
-    dependences: Matrix | None = field(default=None, metadata={"saved": False})
+    dependences: Dependences | None = field(default=None, metadata={"saved": False})
 
     @classmethod
-    def from_null_vectors(
+    def of(
         cls,
         aliased: Bools,
-        null: Matrix | None,
+        dependences: Dependences | None,
         norms: Floats,
         total_weight: float,
         unevenness: float = 1.0,
@@ -43,7 +84,8 @@ class Span:
         generator = np.random.default_rng(0)
         probes = np.zeros((2, len(aliased)))
         probes[1] = (norms == 0) * generator.uniform(1, 2, len(norms))
-        if null is not None:
+        if dependences is not None:
+            null = dependences.vectors
             sizes = np.sqrt(norms**2 @ (null * null))
             mixture = generator.uniform(1, 2, len(sizes)) / np.where(sizes > 0, sizes, np.inf)
             probes[0] = null @ mixture
@@ -52,7 +94,7 @@ class Span:
             probes[0] /= np.linalg.norm(probes[0] * norms) / np.sqrt(total_weight) or 1.0
             # The dependences hold in the weighted norm, so a light row may break them by more.
             probes[0] /= max(1.0, LIGHT_ROW_ROUNDING * np.sqrt(unevenness) / OFF_SPAN)
-        return cls(aliased, probes, null)
+        return cls(aliased, probes, dependences)
 
     @property
     def rank(self) -> int:
@@ -62,42 +104,9 @@ class Span:
         """(m,) Which rows are off the span. Pass typical=0 for contrasts, which have any scale."""
         if self.probes is None:
             return np.zeros(len(block), dtype=bool)
-        values = [None if each is None else np.abs(each) for each in block.values]
-        magnitudes = Block(block.layout, np.abs(block.dense), block.codes, values)
-        terms, on_empty_columns = magnitudes.dot(np.abs(self.probes))
+        terms, on_empty_columns = block.magnitudes().dot(np.abs(self.probes))
         broken = np.abs(block.dot(self.probes[0])) > OFF_SPAN * (terms + typical)
         return broken | (on_empty_columns > 0)
-
-
-def by_precedence(
-    null: Matrix, aliased: Ints, norms: Floats, precedence: Ints | None
-) -> tuple[Ints, Matrix]:
-    """The last column of each dependence, and the dependences (p, d) with the identity in those.
-
-    A factorisation takes the columns in an order of its own. Reducing its null vectors to echelon
-    form from the bottom gives the order of `precedence`, or else that of the columns.
-    """
-    order = np.arange(len(norms)) if precedence is None else precedence
-    scale, places = np.where(norms > 0, norms, 1.0)[order], order.argsort()
-    null = sparse().csr_array(null)
-    ordered = null[order].tocsc()
-    by_last: dict[int, tuple[Ints, Floats]] = {}
-    for own, (start, stop) in zip(places[aliased], pairwise(ordered.indptr), strict=True):
-        rows, values = _tidy(ordered.indices[start:stop], ordered.data[start:stop], scale, own)
-        while int(rows[-1]) in by_last:
-            other_rows, other_values = by_last[int(rows[-1])]
-            both = np.concatenate([values, -values[-1] * other_values])
-            rows, values = _tidy(np.concatenate([rows, other_rows]), both, scale, own)
-        by_last[int(rows[-1])] = rows, values / values[-1]
-    lasts = order[sorted(by_last)]
-    return lasts, null @ sparse().csr_array(np.linalg.inv(null[lasts].toarray()))
-
-
-def without_aliased(coefficients: Matrix, aliased: Ints, dependences: Matrix) -> Matrix:
-    """(p, s) Coefficients that fit the same values, and are zero in the aliased columns."""
-    staying = np.ones(coefficients.shape[0])
-    staying[aliased] = 0
-    return scale_rows(coefficients - dependences @ coefficients[aliased], staying)
 
 
 def _tidy(rows: Ints, values: Floats, scale: Floats, own: int) -> tuple[Ints, Floats]:

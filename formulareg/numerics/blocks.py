@@ -50,6 +50,7 @@ class Block:
     freq: Floats | None = None  # How many times each row appears.
     offset: Floats | None = None  # What was taken from the outputs.
     labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
+    cells: Sequence[Ints] = ()  # For each of the design's groupings, each row's cell in it.
 
     def __len__(self) -> int:
         return self.table.shape[1]
@@ -61,6 +62,28 @@ class Block:
     @property
     def y(self) -> Floats:
         return self.table[len(self.layout.dense) :]
+
+    @property
+    def w(self) -> Floats:
+        """The weights, or ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def copies(self) -> Floats:
+        """The frequencies, or ones."""
+        return np.ones(len(self)) if self.freq is None else self.freq
+
+    @property
+    def precisions(self) -> Floats | float:
+        """The weight of one copy of each row."""
+        if self.weights is None:
+            return 1.0
+        return self.weights if self.freq is None else self.weights / self.freq
+
+    def magnitudes(self) -> Block:
+        """The block with every entry of X and y made positive."""
+        values = [None if each is None else np.abs(each) for each in self.values]
+        return replace(self, table=np.abs(self.table), values=values)
 
     def dot(self, coef: Floats) -> Floats:
         """coef @ X.T: (p,) gives (m,), and (s, p) gives (s, m)."""
@@ -138,6 +161,7 @@ class Block:
             pick(self.freq),
             pick(self.offset),
             [labels[rows] for labels in self.labels],
+            [cells[rows] for cells in self.cells],
         )
 
     def pieces(self, rows: int) -> Iterator[Block]:
@@ -173,4 +197,5 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         join([block.freq for block in blocks]),
         join([block.offset for block in blocks]),
         [np.concatenate(labels) for labels in zip(*(b.labels for b in blocks), strict=True)],
+        [np.concatenate(cells) for cells in zip(*(b.cells for b in blocks), strict=True)],
     )

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from formulareg.numerics import bartlett
 from formulareg.numerics.arrays import (
     SMALL_CELLS,
+    Bools,
     Floats,
     Ints,
     Matrix,
@@ -22,6 +24,7 @@ from formulareg.numerics.cholesky import invert_upper, ordered_cholesky
 from formulareg.numerics.factor import Factor
 
 AT_ONCE = 50_000
+CANCELLED = 1e-8  # A sum that is a smaller share of its terms is their rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class LevelCovariance:
     right: Matrix  # (L, G)
     cross: Matrix | None = None  # (G, r)
     bread: Floats | None = None  # (r, r)
+    lags: int = 0  # Among themselves it is then left @ K @ right.T, for Bartlett's kernel K.
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,8 @@ class Covariance:
     absorbed: LevelCovariance | None = None
     scale: float = 1.0
     rounding: Covariance | None = None  # On the same lift. A variance below its own is zero.
+    # (p,) A random mixture of the directions in which the variance is unknown, and so NaN.
+    unsupported: Floats | None = None
 
     @classmethod
     def inverse_of(cls, factor: Factor) -> Covariance:
@@ -62,16 +68,25 @@ class Covariance:
     def scaled(self, scale: float) -> Covariance:
         return replace(self, scale=scale)
 
+    def __matmul__(self, vectors: Floats) -> Floats:
+        """(p, s) An inverse of cross-products times these vectors."""
+        total = self.lift @ (self.core @ (self.lift.T @ vectors))
+        if (part := self.absorbed) is not None:
+            total += part.levels @ (part.left @ (part.right.T @ (part.levels.T @ vectors)))
+        return self.scale * total
+
     def diagonal(self, columns: Ints | None = None) -> Floats:
         """The variance of each coefficient, or of the chosen ones."""
+        chosen = slice(None) if columns is None else columns
         if self.absorbed is None:
-            return self.variances(self.lift if columns is None else self.lift[columns], None)
-        columns = np.arange(self.lift.shape[0]) if columns is None else columns
-        runs, levels = (
-            np.split(columns, range(AT_ONCE, len(columns), AT_ONCE)),
-            self.absorbed.levels,
-        )
-        return np.concatenate([self.variances(self.lift[run], levels[run]) for run in runs])
+            variances = self.variances(self.lift[chosen], None)
+        else:
+            columns, levels = np.arange(self.lift.shape[0])[chosen], self.absorbed.levels
+            runs = np.split(columns, range(AT_ONCE, len(columns), AT_ONCE))
+            variances = np.concatenate([self.variances(self.lift[r], levels[r]) for r in runs])
+        if self.unsupported is not None:
+            variances[self.unsupported[chosen] != 0] = np.nan
+        return variances
 
     def coordinates(self, block: Block) -> tuple[Matrix, Matrix | None]:
         """The rows on the free coordinates, (m, r), and on any absorbed levels, (m, L)."""
@@ -82,7 +97,10 @@ class Covariance:
 
     def of_rows(self, block: Block) -> Floats:
         """(m,) The variance of each row's fitted value."""
-        return self.variances(*self.coordinates(block))
+        variances, mixture = self.variances(*self.coordinates(block)), self.unsupported
+        if mixture is not None:
+            variances[_remains(block.dot(mixture), block.magnitudes().dot(abs(mixture)))] = np.nan
+        return variances
 
     def of_mixtures(self, mixing: Matrix) -> Covariance:
         """The covariance of mixing @ coefficients, for a sparse mixing (p, p)."""
@@ -95,10 +113,11 @@ class Covariance:
                 left, right = levels[used] @ part.left, levels[used] @ part.right
                 picks = sparse().eye_array(levels.shape[0], format="csr")[:, used]
                 cross = None if part.cross is None else left @ part.cross
-                products = sparse().csr_array(right @ left.T)
+                products = sparse().csr_array(bartlett.products(right, left, part.lags))
                 part = LevelCovariance(picks, picks[used], products, cross, part.bread)
         rounding = None if self.rounding is None else self.rounding.of_mixtures(mixing)
-        return replace(self, lift=mixing @ self.lift, absorbed=part, rounding=rounding)
+        unsupported = None if self.unsupported is None else mixing @ self.unsupported
+        return Covariance(mixing @ self.lift, self.core, part, self.scale, rounding, unsupported)
 
     def of_contrasts(self, contrasts: Matrix) -> Floats:
         """(c, c) The covariance of contrasts @ coefficients, for contrasts (c, p)."""
@@ -110,7 +129,7 @@ class Covariance:
         if part is not None:
             on_levels = contrasts @ part.levels
             left = on_levels @ part.left
-            total += to_dense(left @ (on_levels @ part.right).T)
+            total += bartlett.products(left, on_levels @ part.right, part.lags)
             if part.cross is not None and part.bread is not None:
                 mixed = to_dense(left @ part.cross) @ part.bread @ free.T
                 total += mixed + mixed.T
@@ -118,6 +137,9 @@ class Covariance:
         if self.rounding is not None:
             vanishing = np.abs(total.diagonal()) <= self.rounding.variances(free, on_levels)
             total[vanishing] = total[:, vanishing] = 0
+        if (mixture := self.unsupported) is not None:
+            unknown = _remains(contrasts @ mixture, abs(contrasts) @ abs(mixture))
+            total[unknown] = total[:, unknown] = np.nan
         return total
 
     def wald(self, contrasts: Matrix, differences: Floats) -> float:
@@ -147,7 +169,7 @@ class Covariance:
         part = self.absorbed
         if part is not None and on_levels is not None:
             left = on_levels @ part.left
-            total += (left * (on_levels @ part.right)).sum(axis=1)
+            total += bartlett.row_forms(left, on_levels @ part.right, part.lags)
             if part.cross is not None and part.bread is not None:
                 total += 2 * row_forms(left @ part.cross, part.bread, free)
         total *= self.scale
@@ -156,19 +178,24 @@ class Covariance:
         return total
 
 
+def _remains(sums: Floats, magnitudes: Floats) -> Bools:
+    return np.abs(sums) > CANCELLED * magnitudes
+
+
 def sandwich(
     inverse: Covariance,
     meat: Floats,
     level_meat: tuple[Matrix, Matrix, Matrix] | None = None,
+    lags: int = 0,
 ) -> Covariance:
     """inverse @ M @ inverse, for M given in the coordinates X @ lift and X @ levels.
 
     `meat` is M's (r, r) block. `level_meat` is (U, V, Y), of shapes (G, L), (G, L) and (G, r):
-    the (L, L) block is U'V and the (L, r) block is U'Y.
+    the (L, L) block is U'KV, for Bartlett's kernel K of these lags, and the (L, r) block is U'Y.
     """
     bread, part = inverse.core, inverse.absorbed
     if part is not None and level_meat is not None:
         reciprocal = part.left.diagonal() ** 2
         left, right = (scale_rows(side.T, reciprocal) for side in level_meat[:2])
-        part = LevelCovariance(part.levels, left, right, level_meat[2], bread)
+        part = LevelCovariance(part.levels, left, right, level_meat[2], bread, lags)
     return Covariance(inverse.lift, bread @ meat @ bread, part)

@@ -15,7 +15,7 @@ from operator import add
 import numpy as np
 
 from formulareg.errors import DataError
-from formulareg.numerics.aliasing import Span, by_precedence, without_aliased
+from formulareg.numerics.aliasing import Dependences, Span
 from formulareg.numerics.arrays import (
     EPSILON,
     Bools,
@@ -210,6 +210,7 @@ class Attempt:
         Such a regression has huge coefficients, beside which any residual looks like rounding.
         """
         basis, aliased = self.basis, self.basis.free[self.aliased]
+        aliased = aliased[aliased >= basis.layout.intercept]  # Every shift leans on the intercept.
         if not len(basis.replaced):
             return
         leaning = (basis.combinations[:, aliased] != 0) & (basis.replaced[:, None] != aliased)
@@ -236,15 +237,15 @@ class Attempt:
     def factor(self) -> Factor:
         basis, kept, count = self.basis, self.kept, len(self.squares)
         lift, levels = self.lift if len(kept) == count else self.lift[:, kept], self.levels
-        aliased: Ints = basis.free[self.aliased]
-        null = self._null_vectors() if len(aliased) else None
-        precedence = basis.layout.precedence
-        if null is not None and (levels is not None or precedence is not None):
-            aliased, null = by_precedence(null, aliased, self.norms, precedence)
-            lift = without_aliased(lift, aliased, null)
-            levels = None if levels is None else without_aliased(levels, aliased, null)
         mask: Bools = np.zeros(basis.layout.width, dtype=bool)
-        mask[aliased] = mask[self.empty_levels] = True
+        mask[self.empty_levels], dependences = True, None
+        if len(self.aliased):
+            dependences = Dependences(basis.free[self.aliased], self._null_vectors(), self.norms)
+            if levels is not None or basis.layout.precedence is not None:
+                dependences = dependences.by_precedence(basis.layout.precedence)
+                lift = dependences.cleared(lift)
+                levels = None if levels is None else dependences.cleared(levels)
+            mask[dependences.aliased] = True
         unevenness = self.gram.weight / self.gram.lightest
         return Factor(
             basis=basis,
@@ -253,7 +254,7 @@ class Attempt:
             lift=lift,
             root=self.root,
             levels=levels,
-            span=Span.from_null_vectors(mask, null, self.norms, self.gram.weight, unevenness),
+            span=Span.of(mask, dependences, self.norms, self.gram.weight, unevenness),
             norms=self.norms,
             output_products=self.matrix[count:, kept],
             cancellation=self._cancellation(),

@@ -6,14 +6,13 @@ at a time stays in the cache.
 
 from __future__ import annotations
 
-import numba
-
 from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.compiling import kernel
 
 Compressed = tuple[Ints, Ints, Floats]  # indptr, indices and data.
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def add_row_forms(forms: Floats, left: Compressed, core: Floats, right: Compressed) -> None:
     """forms += diag(left @ core @ right.T)."""
     (left_starts, rows, left_values), (starts, columns, values) = left, right
@@ -25,7 +24,7 @@ def add_row_forms(forms: Floats, left: Compressed, core: Floats, right: Compress
             forms[rows[i]] += left_values[i] * total
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def add_column_products(products: Floats, left: Compressed, right: Compressed) -> None:
     """products += left.T @ right."""
     (left_starts, rows, left_values), (starts, columns, values) = left, right

@@ -74,6 +74,10 @@ class Rows(ABC):
         """The same rows with each block changed, row for row."""
         return MappedRows(self, change, layout or self.layout)
 
+    def reweighted(self, weights: Callable[[Block], Floats]) -> Rows:
+        """The same rows with other weights, some of which may be zero."""
+        return _Reweighted(self, lambda block: replace(block, weights=weights(block)), self.layout)
+
     def output(self, index: int) -> Rows:
         """The same rows with one of the outputs alone."""
         if self.layout.outputs == 1:
@@ -141,3 +145,9 @@ class MappedRows(Rows):
 
     def nearby(self, job: Callable[[], State]) -> State:
         return self.rows.nearby(job)
+
+
+class _Reweighted(MappedRows):
+    def head(self) -> Block:
+        """The first rows as they were, since all their new weights may be zero."""
+        return self.rows.head()

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.prediction import Predictor
-from formulareg.errors import DataError, check_choice, did_you_mean
+from formulareg.errors import DataError, check_choice, our_name
 from formulareg.inference.risk import Likelihood, Risk
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
@@ -290,5 +290,7 @@ def missing_attribute(result: Any, name: str) -> str:
     for owners, names in _OFFERED_BY.items():
         if name in names.split():
             return f"This {result.model.method!r} fit has no {name}, which belongs to {owners}."
+    if name == "fit":
+        return "fit() has already fitted this model. Remove the trailing .fit()."
     public = (each for each in dir(result) if not each.startswith("_"))
-    return f"A result has no attribute {name!r}.{did_you_mean(name, public)}"
+    return f"A result has no attribute {name!r}.{our_name(name, public)}"

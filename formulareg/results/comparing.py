@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.remarks import ALIASED
 from formulareg.errors import DataError
 from formulareg.inference import hypotheses, nested
+from formulareg.inference.robust import NO_ERROR
 from formulareg.numerics.tails import f_tail
 from formulareg.report import coefficients
 from formulareg.report.document import Report
@@ -173,6 +175,12 @@ def _table_notes(named: list[tuple[str, Result]], stars: bool) -> list[str]:
     notes = [f"In parentheses: {'; '.join(kinds if kinds[1:] else by_errors)}."] if kinds else []
     if kinds and stars:
         notes.append(", ".join(f"{mark} p < {level:g}" for level, mark in reversed(_STARS)))
+    cautions: dict[str, list[str]] = {}
+    for name, result in named:
+        for note in result.notes:
+            if note.startswith((ALIASED, NO_ERROR)):
+                cautions.setdefault(note, []).append(name)
+    notes += [f"In {', '.join(names)}: {note}" for note, names in cautions.items()]
     uncentred = [n for n, r in named if isinstance(r, LeastSquaresResult) and r._constant is None]
     if uncentred:
         notes.append(f"R² is uncentred in {', '.join(uncentred)}.")

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import Design
-from formulareg.errors import DataError, warn
+from formulareg.errors import DataError
 from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
+from formulareg.inference.fit import Fit
 from formulareg.inference.uncertainty import Uncertainty
-from formulareg.numerics.rows import Rows
+from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.tails import f_tail
 from formulareg.report.document import Report
 from formulareg.report.findings import Checks
@@ -28,8 +28,7 @@ class LeastSquaresResult(InferentialResult):
         """Robust errors are computed at once, so that their faults show at the call."""
         result = cls(record)
         if result.cov_type != "nonrobust":
-            for note in result._uncertainty.notes:
-                warn(note)
+            _ = result._uncertainty
         return result
 
     @property
@@ -86,18 +85,17 @@ class LeastSquaresResult(InferentialResult):
             data = data.clustered(model.clusters)
         return self._fitted(replace(record, model=model, data=data, facts={}))
 
-    def anova(self, type: int = 2) -> pd.DataFrame:
+    def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:
         """Each term's sum of squares and F, under the chosen covariance.
 
         Type 1 adds terms in order, type 2 after all that do not contain them, and type 3 after
         all others, with sum-coded factors whatever the fit's coding.
         """
-        design, errors = self._record.schema.design, None
-        if self.cov_type != "nonrobust":
-            errors = partial(robust.uncertainty, cov_type=self.cov_type, lags=self.model.lags)
-        return anova.anova(
-            type, design, self._solution, self._uncertainty, self.nobs, self._rows_under, errors
-        )
+        for name in others:
+            raise TypeError(f"Unknown keyword {name!r}. Did you mean 'type'?")
+        errors = partial(robust.uncertainty, cov_type=self.cov_type, lags=self.model.lags)
+        plain = self.cov_type == "nonrobust"
+        return anova.anova(type, self._fit, self._uncertainty, None if plain else errors)
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, standard_resid, student_resid, cooks_d and dffits."""
@@ -106,17 +104,16 @@ class LeastSquaresResult(InferentialResult):
 
     def vif(self) -> pd.DataFrame:
         """For each term: the generalised vif, df, and se_factor, which is vif ** (1 / (2 df))."""
-        return collinearity.vif(self._record.schema.design, self._solution, self._rows_under)
+        return collinearity.vif(self._fit)
 
     def check(self) -> Checks:
         """Test the assumptions of the fit. Print it for sentences, or read its .table."""
-        index = self._record.training.rows.index
-        found = checks.findings(self._rows, self._solution, index, self.vif(), self.cov_type)
+        found = checks.findings(self._fit, self._record.training.rows, self.cov_type)
         return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
 
-    def _rows_under(self, design: Design) -> Rows:
-        rows = self._record.training.rows
-        return rows.under(replace(rows.schema, design=design)).output(self._record.output)
+    @property
+    def _fit(self) -> Fit:
+        return Fit(self._record.schema.design, self._rows, self._solution, self._rows_under)
 
     @fact
     def _null_ssr(self) -> float:
@@ -127,20 +124,20 @@ class LeastSquaresResult(InferentialResult):
 
     @fact
     def _uncertainty(self) -> Uncertainty:
-        return robust.uncertainty(self._rows, self._solution, self.cov_type, self.model.lags)
+        return robust.uncertainty(self._fit, self.cov_type, self.model.lags)
 
     @property
     def _likelihood(self) -> risk.Likelihood:
         return risk.gaussian(self.ssr, self.nobs, self._record.tally.log_weights)
 
-    def _noise(self, alpha: float, weights: Any) -> tuple[float, Any]:
+    def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
         if weights is None and self.model.weights is not None:
             if not isinstance(self.model.weights, str) or self.model.weights == UNSAVED_VALUES:
                 raise DataError(
                     "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
                 )
             weights = self.model.weights
-        return self.scale, weights
+        return self._solution.inverse.scaled(self.scale), weights
 
     def _notes(self) -> tuple[str, ...]:
         notes = super()._notes()
@@ -150,9 +147,8 @@ class LeastSquaresResult(InferentialResult):
         elif self._solution.perfect:
             notes += ("The fit is perfect, to within rounding, so t and p are undefined.",)
         elif self.cov_type != "nonrobust" and (self._listed_columns()["std_error"] == 0).any():
-            notes += ("A standard error of 0 is no sign of precision: that coefficient fits whole "
-                      "clusters or single rows exactly, so these errors cannot test it. Use more "
-                      "clusters, or classical errors.",)  # fmt: skip
+            notes += ("A standard error of 0 is no sign of precision: the rows behind that "
+                      "coefficient have no residuals, or ones that cancel.",)  # fmt: skip
         elif self.df_model and np.isnan(self.fvalue) and not notes:
             notes += ("There is no overall F: these errors cannot test so many terms at once.",)
         return notes

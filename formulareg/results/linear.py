@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import MANY_COLUMNS, term_name
+from formulareg.design.columns import MANY_COLUMNS, Design, term_name
 from formulareg.design.unseen import Unseen
-from formulareg.errors import DataError, check_fraction
-from formulareg.inference import bootstrap, hypotheses, slopes
+from formulareg.errors import DataError, check_alpha
+from formulareg.inference import bootstrap, hypotheses, robust, slopes
 from formulareg.inference.hypotheses import WaldTest
 from formulareg.inference.risk import Risk
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
 from formulareg.report import coefficients
@@ -42,7 +45,7 @@ class LinearResult(Result):
 
     @property
     def aliased(self) -> list[str]:
-        """The columns that earlier ones determine, and that so have no coefficient."""
+        """The columns that others determine, and that so have no coefficient."""
         return self._names[self._solution.span.aliased].tolist()
 
     @property
@@ -72,7 +75,7 @@ class LinearResult(Result):
         return data.rows.nearby(lambda: slopes.slopes(*fitted, variables, at or {}, groups, alpha))
 
     def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
-        """Refit on resampled rows, or on resampled clusters: those given, or else the fit's own."""
+        """Refit on resampled clusters (those given, or the fit's), runs of rows (HAC), or rows."""
         data = (
             self._record.training
             if cluster is None
@@ -80,12 +83,19 @@ class LinearResult(Result):
         )
         by_cluster = cluster is not None or bool(self.model.clusters)
         rows = data.rows.output(self._record.output)
-        samples = bootstrap.draws(rows, self._solution, self._refitter(), by_cluster, reps, seed)
-        return Bootstrap(self.params, samples, "clusters" if by_cluster else "rows", self._folded)
+        scheme = bootstrap.CLUSTERS if by_cluster else bootstrap.ROWS
+        if self.model.cov_type == "HAC" and not by_cluster:
+            scheme = bootstrap.runs(robust.newey_west_lags(self.nobs, self.model.lags) + 1)
+        samples = bootstrap.draws(rows, self._solution, self._refitter(), scheme, reps, seed)
+        return Bootstrap(self.params, samples, scheme.name, self._folded)
 
     def plot_coefficients(self, alpha: float = 0.05, ax: Any = None) -> Any:
         """The coefficients, with their intervals where the method has them."""
         return plotting.coefficients(self, alpha, ax)
+
+    def _rows_under(self, design: Design) -> Rows:
+        rows = self._record.training.rows
+        return rows.under(replace(rows.schema, design=design)).output(self._record.output)
 
     def _refitter(self) -> Callable[[Rows], list[Any]]:
         return self.model.solve
@@ -111,6 +121,10 @@ class LinearResult(Result):
     @fact
     def _constant(self) -> Floats | None:
         return constant_coefficients(self._rows)
+
+    @fact
+    def _column_spreads(self) -> Floats:
+        return np.sqrt(Moments.of(self._rows).variances[:-1])
 
     @cached_property
     def _fitted_and_residuals(self) -> Floats:
@@ -223,28 +237,34 @@ class InferentialResult(LinearResult):
         return self._uncertainty.notes
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Any, Any]:
-        check_fraction("alpha", alpha)
-        solution, uncertainty, noise = self._solution, self._uncertainty, 0.0
+        check_alpha(alpha)
+        solution, uncertainty, classical = self._solution, self._uncertainty, None
         if interval == "prediction":
-            noise, weights = self._noise(alpha, weights)
+            classical, weights = self._noise(alpha, weights)
+
+        def variances_under(covariance: Covariance, rows: Block | Unseen) -> Floats:
+            if isinstance(rows, Block):
+                return covariance.of_rows(rows)
+            return covariance.of_mixtures(rows.mixing).of_rows(rows.block)
 
         def measure(rows: Block | Unseen, weights: Floats | None) -> Floats:
-            if isinstance(rows, Block):
-                variances = uncertainty.covariance.of_rows(rows)
-            else:
-                variances = uncertainty.covariance.of_mixtures(rows.mixing).of_rows(rows.block)
-                if interval == "prediction":  # A new level has an effect of its own.
+            variances = variances_under(uncertainty.covariance, rows)
+            if classical is not None:
+                # A unit's own effect has no clustered error, and the noise is classical anyway.
+                if (unknown := np.isnan(variances)).any():
+                    variances[unknown] = variances_under(classical, rows)[unknown]
+                with np.errstate(divide="ignore"):
+                    variances += classical.scale / (1.0 if weights is None else weights)
+                if isinstance(rows, Unseen):  # A new level has an effect of its own.
                     variances += rows.variance_between_levels(solution.coef)
-            with np.errstate(divide="ignore"):
-                variances += noise if weights is None else noise / weights
             fit = prediction(solution, rows)
             half = uncertainty.half_widths(standard_errors(variances), alpha)
             return np.array([fit, fit - half, fit + half])
 
         return measure, weights if interval == "prediction" else None
 
-    def _noise(self, alpha: float, weights: Any) -> tuple[float, Any]:
-        """The variance of a new row of weight one, and where to find the new rows' weights."""
+    def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
+        """The classical covariance, whose scale is the noise's, and the new rows' weights."""
         raise DataError(
             f"method={self.model.method!r} has confidence intervals only. For a range that holds "
             f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from formulareg.inference import risk
+from formulareg.inference.fit import Fit
+from formulareg.inference.robust import Clusters
+from formulareg.inference.scores import by_cluster
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
@@ -25,12 +30,16 @@ class QuantileResult(InferentialResult):
 
     @fact
     def _uncertainty(self) -> Uncertainty:
-        covariance, label = quantile.covariance(self._rows, self._solution)
-        perfect = covariance.scale == 0
-        notes = ("The fit is perfect, to within rounding, so t and p are undefined.",) * perfect
-        return Uncertainty(
-            covariance, self.nobs - self._solution.span.rank, label, not perfect, notes
-        )
+        rows, solution, clustered = self._rows, self._solution, bool(self.model.clusters)
+        covariance, label = quantile.covariance(rows, solution, bread_only=clustered)
+        if not covariance.scale:
+            note = "The fit is perfect, to within rounding, so t and p are undefined."
+            return Uncertainty(covariance, self.nobs - solution.span.rank, label, False, (note,))
+        if not clustered:
+            return Uncertainty(covariance, self.nobs - solution.span.rank, label)
+        scores = by_cluster(rows, covariance, partial(quantile.score_factors, solution))
+        clusters = Clusters.of(Fit.of(self._record.schema.design, self._rows_under))
+        return clusters.uncertainty(covariance, scores, 0.0, False)
 
     @property
     def _likelihood(self) -> risk.Likelihood:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from formulareg.errors import check_fraction
+from formulareg.errors import check_alpha, listing
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.report import coefficients
 from formulareg.report.document import Report
@@ -41,10 +40,8 @@ class Bootstrap:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals, in the columns 0 and 1."""
-        check_fraction("alpha", alpha)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Aliased columns.
-            bounds = np.nanquantile(self._samples, [alpha / 2, 1 - alpha / 2], axis=0)
-        return pd.DataFrame(bounds.T, index=self._params.index)
+        check_alpha(alpha)
+        return self.samples.quantile([alpha / 2, 1 - alpha / 2]).T.set_axis(range(2), axis=1)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         bounds = self.conf_int(alpha)
@@ -58,16 +55,18 @@ class Bootstrap:
 
     def summary(self) -> Report:
         columns = {str(name): column.to_numpy() for name, column in self.tidy().items()}
-        short = int(np.isnan(self._samples[:, self._params.notna()]).any(axis=1).sum())
-        note = (
-            f"{short:,} resamples left some coefficient undetermined; each uses those that did not."
-        )
+        lacking = np.isnan(self._samples[:, self._params.notna()])
+        short, notes = lacking[:, ~lacking.all(axis=0)].any(axis=1).sum(), []
+        if len(lost := self._params.dropna().index[lacking.all(axis=0)]):
+            notes.append(f"No error for {listing(lost, 4)}: each rests on one row or cluster.")
+        if short:
+            notes.append(f"{short:,} resamples lacked a coefficient; each uses those that had it.")
         return Report(
             title=f"Bootstrap: {len(self._samples):,} resamples of {self._unit}",
             about=["percentile intervals"],
             header=[*coefficients.HEADER[:3], *coefficients.HEADER[-2:]],
             sections=[coefficients.rows(self._params.index, columns, self._folded)],
-            notes=[note] if short else [],
+            notes=notes,
         )
 
     def __repr__(self) -> str:

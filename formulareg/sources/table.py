@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -121,13 +122,18 @@ class Source(ABC):
         places = self.header.matches(name, self.apart)
         return self.names[places[0]] if places else None
 
+    def _instead_of(self, name: str) -> str:
+        if (words := set(re.findall(r"[\w.]+", name))) & set(self.names) and name not in words:
+            return " This takes a column's name, not an expression. Compute the column first."
+        return did_you_mean(name, self.names) or f" They have {listing(self.names, 8)}."
+
     def require(self, names: Sequence[str]) -> list[int]:
         """The place of the one column that each name means."""
         found = {name: self.header.matches(name, self.apart) for name in names}
         if absent := [name for name, places in found.items() if not places]:
             raise DataError(
                 f"The data lack the column {listing(absent)}, which the model needs."
-                + (did_you_mean(absent[0], self.names) or f" They have {listing(self.names, 8)}.")
+                + self._instead_of(absent[0])
             )
         for name, places in found.items():
             if places[1:]:

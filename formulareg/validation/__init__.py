@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
-from formulareg.errors import DataError
+from formulareg.errors import DataError, others_unheard, quietly
 from formulareg.results.base import Result
 from formulareg.results.several import MultiResult, singles
 from formulareg.validation.comparison import Validation
@@ -23,7 +22,7 @@ def validate(result: Any, data: Any) -> Validation:
     """
     if not isinstance(result, Result | MultiResult):
         raise DataError(f"validate() takes a result and its data, not a {type(result).__name__}.")
-    with warnings.catch_warnings(action="ignore"):  # The peers warn of what the table then shows.
+    with others_unheard(), quietly():  # The peers warn of what the table then shows.
         designs, source = peer_designs(singles(result)[0]._record, data)
         comparisons = {}
         for single in singles(result):

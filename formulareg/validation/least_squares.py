@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from formulareg.inference.leverage import ALONE
 from formulareg.inference.robust import newey_west_lags
 from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.validation.comparison import Comparison
+from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
 _FROM_RESIDUALS = "ssr scale sigma2_mle mse mae loo_mse llf aic bic fvalue f_pvalue".split()
+_FROM_ERRORS = "bse tvalues pvalues lower upper fvalue f_pvalue".split()
 _UNITLESS_FLOOR = 1e-9
 
 
@@ -51,6 +53,7 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     loss *= 1 if perfect else max(1, 1e-3 * size / np.sqrt(result.ssr))
 
     errors = result.bse.reindex(x.columns)
+    recounted = _recounted(result, errors.to_numpy() * lengths, peer)
     untestable = set(errors.index[errors == 0])
     # How far rounding moves a coefficient of statsmodels', however small that coefficient is.
     wobble = 10 * EPSILON * condition * size / lengths
@@ -63,6 +66,8 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
             reason = "the fit is perfect, so statsmodels makes these of rounding noise"
         elif np.isnan(ours) and from_residuals:
             reason = "these are undefined here, as the fit's notes say, and we give NaN"
+        elif figure in _FROM_ERRORS and recounted:
+            reason = recounted
         elif from_residuals and column in untestable:
             reason = "this robust variance is zero, and statsmodels shows its rounding"
         elif name in ("fvalue", "f_pvalue") and np.isnan(theirs):
@@ -95,6 +100,32 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     for figure, theirs in _figures(peer, weights).items():
         in_units = figure in _FROM_RESIDUALS[:6]
         add(figure, getattr(result, figure), theirs, 0.0 if in_units else _UNITLESS_FLOOR)
+
+
+def _recounted(result: LeastSquaresResult, errors: Floats, peer: Any) -> str:
+    """Why robust errors differ, if statsmodels' sandwich gives ours under our own counts."""
+    kind, theirs, known = result.cov_type, np.asarray(peer.bse), errors > 0
+    leverage = np.einsum("ij,ji->i", peer.model.wexog, peer.model.pinv_wexog)
+    if kind in ("HC2", "HC3") and (lone := leverage > 1 - ALONE).any():
+        inflated = peer.wresid / np.where(lone, np.inf, 1 - leverage) ** (0.5 + (kind == "HC3") / 2)
+        theirs = np.linalg.norm(peer.model.pinv_wexog * np.asarray(inflated), axis=1)
+        reason = "statsmodels divides by zero at a row of leverage 1, and we leave that row out"
+    elif kind in ("HC1", "cluster"):
+        uncertainty, rows = result._uncertainty, peer.nobs - (kind == "cluster")
+        factor = uncertainty.covariance.scale * peer.df_resid / rows
+        if kind == "cluster":
+            counts = (uncertainty.df, peer.df_resid_inference)
+            factor *= (1 + 1 / counts[0]) / (1 + 1 / counts[1])
+        theirs = theirs * np.sqrt(factor)
+        reason = (
+            "as in fixest, our small-sample factor counts neither singletons nor the factors "
+            "that are nested in the clusters"
+        )
+    else:
+        return ""
+    changed = not np.allclose(theirs, peer.bse, rtol=1e-12, atol=0)
+    explained = np.allclose(errors[known], theirs[known], rtol=TOLERANCE, atol=0)
+    return reason if changed and explained else ""
 
 
 def _covariance(result: LeastSquaresResult, design: PeerDesign) -> dict[str, Any]:

@@ -99,3 +99,41 @@ def test_light_rows_are_on_the_span():
     r = fr.fit("y ~ C(nest) + poly(x, 2) + C(id)", data, weights="w")
     assert_allclose(r.predict(data), r.fittedvalues)
     assert r.predict(data.assign(nest=data.nest.iloc[::-1].to_numpy())).isna().mean() > 0.9
+
+
+@pytest.mark.parametrize("units", [20, 400])
+@pytest.mark.parametrize(
+    "terms",
+    ["sex + x + C(id)", "C(id) + x + sex", "sex * C(t) + C(id)", "sex + C(id) * C(t > 1)"],
+)
+def test_a_factor_that_is_constant_within_units_has_no_coefficient(units, terms):
+    rng, ids = np.random.default_rng(0), np.arange(5 * units) // 5
+    f = pd.DataFrame({"id": ids, "t": np.arange(len(ids)) % 5, "x": rng.normal(size=len(ids))})
+    f = f.assign(sex=np.where(ids % 3, "f", "m"), y=rng.normal(size=len(ids)))
+    r = fr.fit(f"y ~ {terms}", f)
+    assert r.aliased == ["sex[T.m]"] and "sex does not vary within id" in " ".join(r.notes)
+    assert "does not vary within id" in " ".join(fr.table([r]).notes) and fr.validate(r, f).ok
+    if terms.startswith("sex"):
+        assert r.anova(type=1).loc["sex", "sum_sq"] == approx(
+            fr.fit("y ~ 1", f).ssr - fr.fit("y ~ sex", f).ssr
+        )
+
+
+@pytest.mark.parametrize("levels", [2, 3])
+def test_an_interaction_gives_way_to_the_blocks_that_it_is_confounded_with(levels):
+    a, b, copy = np.indices((levels, levels, 2)).reshape(3, -1)
+    data = {
+        "a": a,
+        "b": b,
+        "block": (a + b) % levels + levels * copy,
+        "y": np.sin(a + 3 * b + copy),
+    }
+    r = fr.fit("y ~ C(a) * C(b) + C(block)", data)
+    assert len(r.aliased) == levels - 1 and all(":" in name for name in r.aliased)
+
+
+def test_a_treatment_gives_way_to_the_cells_that_hold_it():
+    state, year, copy = np.indices((8, 6, 2)).reshape(3, -1)
+    data = {"state": state, "year": year, "on": (state > 3) & (year > 2), "y": np.sin(state + copy)}
+    for cells in ("C(state):C(year)", "C(state) * C(year)"):
+        assert fr.fit(f"y ~ on + {cells}", data).aliased == ["on[T.True]"]

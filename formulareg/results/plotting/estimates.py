@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from formulareg.errors import check_fraction, listing
+from formulareg.errors import DataError, check_alpha, listing
 from formulareg.inference.uncertainty import standard_errors
-from formulareg.numerics.arrays import Floats, Ints
-from formulareg.numerics.blocks import Block
-from formulareg.numerics.rows import Rows
+from formulareg.numerics.arrays import Ints
 from formulareg.plots import canvas
 from formulareg.plots import coefficients as drawing
 from formulareg.results.plotting.naming import heading
@@ -24,12 +22,16 @@ MOST_COEFFICIENTS = 40
 
 
 def coefficients(result: LinearResult, alpha: float, ax: Any) -> Any:
-    check_fraction("alpha", alpha)
+    check_alpha(alpha)
     shown, notes = _of_interest(result)
     estimates, margins = result._estimates, None
     if len(shown) > MOST_COEFFICIENTS:
         notes.append(f"the {MOST_COEFFICIENTS} largest of {len(shown):,}")
-        shown = np.sort(shown[np.argsort(-np.abs(estimates[shown]))[:MOST_COEFFICIENTS]])
+        sizes = np.abs(estimates[shown])
+        with suppress(DataError):  # A model that was saved in format 1 lacks the SDs.
+            sizes *= result._column_spreads[shown]
+            notes[-1] += ", by coefficient × SD"
+        shown = np.sort(shown[np.argsort(-sizes)[:MOST_COEFFICIENTS]])
     if (uncertainty := result._slope_uncertainty()) is not None:
         errors = standard_errors(uncertainty.covariance.diagonal(shown))
         margins = uncertainty.half_widths(errors, alpha)
@@ -43,31 +45,11 @@ def coefficients(result: LinearResult, alpha: float, ax: Any) -> Any:
 def params_path(result: PenalisedResult, ax: Any) -> Any:
     """Per SD of each column: in the data's units, the strongest could look like zero."""
     shown, notes = _of_interest(result)
-    path = (result.params_path * _column_spreads(result._rows)).iloc[:, shown]
+    path = (result.params_path * result._column_spreads).iloc[:, shown]
     (ax,) = canvas.panels(ax)
     canvas.title(ax, heading(result), notes)
     drawing.paths(ax, path.index.to_numpy(), path.to_numpy(), list(path.columns), result.penalty)
     return ax
-
-
-def _column_spreads(rows: Rows) -> Floats:
-    """(p,) The weighted standard deviation of each column."""
-    origin = rows.head().dense[:, :1]  # Large, close values would lose their spread when squared.
-
-    def sums(block: Block) -> Floats:
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        powers = (
-            replace(
-                block,
-                table=(block.dense - origin) ** power,
-                values=[None if each is None else each**power for each in block.values],
-            ).tdot(weights)
-            for power in (1, 2)
-        )
-        return np.array([np.full(rows.layout.width, weights.sum()), *powers])
-
-    weight, first, second = rows.total(sums)
-    return np.sqrt(np.maximum(second / weight - (first / weight) ** 2, 0))
 
 
 def _of_interest(result: LinearResult) -> tuple[Ints, list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from formulareg.design.prediction import require_row_wise
 from formulareg.design.schema import Schema
-from formulareg.errors import DataError, check_fraction, listing
+from formulareg.errors import DataError, check_alpha, listing
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.plots import canvas, fits
 from formulareg.plots.canvas import Scale
@@ -129,7 +129,7 @@ def _predictions(
     shown: Shown,
 ) -> tuple[Floats, list[str]]:
     """(sweeps, 1 or 3, steps): the fit and any band along each sweep in the table, and notes."""
-    check_fraction("alpha", alpha)
+    check_alpha(alpha)
     if interval == "confidence" and not hasattr(type(result), "conf_int"):
         interval = None
     notes, weight = [f"{100 * (1 - alpha):g}% {interval} interval"] if interval else [], None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numba
-
 from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.compiling import kernel
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+@kernel("reassoc", "contract")
 def sweep(
     table: Floats,
     dense: int,

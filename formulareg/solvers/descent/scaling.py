@@ -7,15 +7,16 @@ and are scaled through the size of their steps.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from formulareg.numerics.aliasing import Span
-from formulareg.numerics.arrays import Floats, Ints, refuse_overflow
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block, Layout, concatenate
 from formulareg.numerics.factor import ROUNDING, Factor, factorise
 from formulareg.numerics.gram import ABSORB_FROM
+from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import BlockRows, Rows
 
 MOST_CHECKED_COLUMNS = 500  # Up to here, factorising costs no more than a few epochs.
@@ -111,7 +112,7 @@ def _learn_scaling(rows: Rows) -> Scaling:
         varies &= ~span.aliased[layout.dense]
     else:
         squares[layout.dense] = variance[:count] + shift[:count] ** 2
-        span = Span.from_null_vectors(squares == 0, None, np.sqrt(squares), weight)
+        span = Span.of(squares == 0, None, np.sqrt(squares), weight)
     change: Floats = np.ones(len(shift))
     change[:count] = varies / np.sqrt(np.where(varies, variance[:count], 1.0))
     if 1 < varies.sum() <= MOST_CHECKED_COLUMNS:
@@ -139,15 +140,12 @@ def _learn_scaling(rows: Rows) -> Scaling:
 
 def _moments(rows: Rows) -> tuple[float, Floats, Floats, Floats]:
     """Σw; the table's shift and mean squares about it, (k + t,); the groups' mean squares, (p,)."""
-    origin = rows.head().table[:, 0] * rows.layout.intercept
-    origin[:1] = 0
-    with np.errstate(over="ignore", invalid="ignore"):
-        sums = rows.total(partial(_sums, origin))
-    refuse_overflow(sums)
-    mean, second, groups = np.split(sums[1:] / sums[0], [len(origin), 2 * len(origin)])
-    mean *= rows.layout.intercept
-    mean[:1] = 0
-    return float(sums[0]), origin + mean, np.maximum(second - mean**2, 0), groups
+    layout, moments = rows.layout, Moments.of(rows)
+    held = np.append(layout.dense, layout.width + np.arange(layout.outputs))
+    centred = (held > 0) & layout.intercept
+    shift = moments.means[held] * centred
+    variance = moments.variances[held] + (moments.means[held] - shift) ** 2
+    return moments.weight, shift, variance, (moments.variances + moments.means**2)[: layout.width]
 
 
 def _moments_in(factor: Factor) -> tuple[float, Floats, Floats, Floats]:
@@ -159,14 +157,6 @@ def _moments_in(factor: Factor) -> tuple[float, Floats, Floats, Floats]:
     mean[:1] = 0
     variance = np.maximum(gram.matrix[places, places] / gram.weight - mean**2, 0)
     return gram.weight, basis.shift + mean, variance, factor.norms**2 / gram.weight
-
-
-def _sums(origin: Floats, block: Block) -> Floats:
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    table = block.table - origin[:, None]
-    first = table @ weights
-    second = np.square(table, out=table) @ weights
-    return np.concatenate([[weights.sum()], first, second, group_squares(block, block.weights)])
 
 
 def _factorise_dense(rows: Rows, used: np.ndarray) -> Factor:

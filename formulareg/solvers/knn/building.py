@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import numba
 import numpy as np
 
+from formulareg.numerics import compiling
 from formulareg.numerics.arrays import Floats, Ints
 
 # Sums may be reordered, and so vectorised. Infinity keeps its meaning.
-kernel = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"}
-)
+kernel = compiling.kernel("reassoc", "contract", "nsz", "nnan")
 
 # The fields of a node. Its children are CHILD and CHILD + 1; a leaf has CHILD 0.
 START, STOP, CHILD, AXIS, DEPTH = range(5)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import numba
-
 from formulareg.numerics.arrays import Floats
+from formulareg.numerics.compiling import kernel
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract"}, error_model="numpy")
+@kernel("contract")
 def sweep_coordinates(
     matrix: Floats,
     gradient: Floats,

@@ -8,7 +8,7 @@ band        many rows, in a few passes: `sketch` keeps only those near the fit
 errors      the covariance of the coefficients
 """
 
-from formulareg.solvers.quantile.errors import covariance
+from formulareg.solvers.quantile.errors import covariance, score_factors
 from formulareg.solvers.quantile.solver import (
     LadOptions,
     QuantileOptions,
@@ -17,4 +17,12 @@ from formulareg.solvers.quantile.solver import (
     solve,
 )
 
-__all__ = ["LadOptions", "QuantileOptions", "QuantileSolution", "covariance", "null_loss", "solve"]
+__all__ = [
+    "LadOptions",
+    "QuantileOptions",
+    "QuantileSolution",
+    "covariance",
+    "null_loss",
+    "score_factors",
+    "solve",
+]

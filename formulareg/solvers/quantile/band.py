@@ -24,7 +24,6 @@ from formulareg.solvers.quantile.columns import Columns, typical_size
 from formulareg.solvers.quantile.programme import (
     NoVertex,
     Programme,
-    magnitudes,
     rounding,
     scatter,
 )
@@ -180,5 +179,5 @@ def _reach(plan: Plan, block: Block, share: float) -> float:
     order = distances.argsort()
     last = stands_for[order].cumsum().searchsorted(share * stands_for.sum())
     last = min(max(int(last), 4 * plan.columns.rank), len(order) - 1)
-    noise = rounding(magnitudes(block.take(order[: last + 1])), plan.centre, 0.0).max()
+    noise = rounding(block.take(order[: last + 1]).magnitudes(), plan.centre, 0.0).max()
     return float(distances[order[last]] + noise)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import add
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -27,7 +28,7 @@ from formulareg.numerics.factor import Factor, factorise
 from formulareg.numerics.gram import cross_products
 from formulareg.numerics.rows import MappedRows, Rows
 from formulareg.solvers.quantile.columns import Columns, columns_of, typical_size
-from formulareg.solvers.quantile.programme import TIE, magnitudes, rounding, weights_of
+from formulareg.solvers.quantile.programme import TIE, rounding
 from formulareg.solvers.quantile.solver import QuantileSolution, minimise
 
 NID_EPSILON = np.sqrt(EPSILON)  # R's, but as a share of the noise and not in the data's units.
@@ -39,12 +40,14 @@ LEAST_KERNEL = 1e-6  # Of its peak. Far rows then still hold up a column that re
 Density = Callable[[Block], Floats]
 
 
-def covariance(rows: Rows, solution: QuantileSolution) -> tuple[Covariance, str]:
+def covariance(
+    rows: Rows, solution: QuantileSolution, bread_only: bool = False
+) -> tuple[Covariance, str]:
     """The covariance for rows with one output, and a label that says how it was estimated.
 
     The density comes from the gap between the fits at q ± h (Hendricks and Koenker, 1992), or,
     where ties close that gap, from a normal kernel on the residuals (Powell, 1991).
-    A perfect fit has a covariance whose `scale` is zero.
+    A perfect fit has a covariance whose `scale` is zero. `bread_only` gives H⁻¹ instead.
     """
     columns, q = columns_of(rows), solution.q
     centre = columns.shift[-1]
@@ -62,7 +65,19 @@ def covariance(rows: Rows, solution: QuantileSolution) -> tuple[Covariance, str]
         width = max(scale * (ndtri(q + h) - ndtri(q - h)), smallest)
         factor = factorise(_Reweighted(rows, columns, partial(_kernel_density, solution, width)))
         label = "kernel standard errors"
-    return _sandwich(rows, columns, factor).scaled(q * (1 - q)), label
+    levels = None if factor.levels is None else columns.restore_matrix(factor.levels)
+    restored = replace(factor, lift=columns.restore_matrix(factor.lift), levels=levels)
+    bread = Covariance.inverse_of(restored)
+    if bread_only:
+        return bread, label
+    return sandwich(bread, *_meat(rows, columns, factor)).scaled(q * (1 - q)), label
+
+
+def score_factors(solution: QuantileSolution, block: Block) -> Floats:
+    """w (q - [r < 0]), and zero for the rows that the fit passes through."""
+    residuals = solution.residuals(block)
+    clear = np.abs(residuals) > TIE * block.magnitudes().dot(np.abs(solution.coef))
+    return block.w * (solution.q - (residuals < 0)) * clear
 
 
 def _bandwidth(q: float, nobs: int) -> float:
@@ -74,14 +89,6 @@ def _bandwidth(q: float, nobs: int) -> float:
     return float(h)
 
 
-def _counts(block: Block) -> Floats:
-    return np.ones(len(block)) if block.freq is None else block.freq
-
-
-def _precisions(block: Block) -> Floats:
-    return weights_of(block) / _counts(block)
-
-
 def _residual_sizes(
     solution: QuantileSolution, centre: float, spread: float, block: Block
 ) -> Floats:
@@ -90,9 +97,9 @@ def _residual_sizes(
     y = block.y[0]
     noise = TIE * (np.abs(y - centre) + spread) + DATA_ROUNDING * np.abs(y)
     if solution.coef_remainder is None:
-        noise += DATA_ROUNDING * magnitudes(block).dot(np.abs(solution.coef))
+        noise += DATA_ROUNDING * block.magnitudes().dot(np.abs(solution.coef))
     clear = sizes > noise
-    counts, sizes = _counts(block)[clear], (sizes * _precisions(block))[clear]
+    counts, sizes = block.copies[clear], (sizes * block.precisions)[clear]
     return np.array([counts.sum(), counts @ np.log(sizes), sizes.min(initial=np.inf)])
 
 
@@ -109,14 +116,14 @@ def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) 
     def gaps(block: Block) -> Floats:
         working = columns.apply(0, block)
         gap = working.dot(upper.coef - lower.coef)
-        clear = np.abs(gap) > rounding(magnitudes(working), upper.coef, upper.level)
-        return gap * clear * _precisions(block)
+        clear = np.abs(gap) > rounding(working.magnitudes(), upper.coef, upper.level)
+        return gap * clear * block.precisions
 
     def density(block: Block) -> Floats:
         gap = gaps(block) - epsilon
         return 2 * h / np.where(gap > 0, gap, np.inf)
 
-    if rows.total(lambda block: _counts(block) @ (np.abs(gaps(block)) <= epsilon)) > (
+    if rows.total(lambda block: block.copies @ (np.abs(gaps(block)) <= epsilon)) > (
         MOST_TIED * rows.nobs
     ):
         return None
@@ -125,7 +132,7 @@ def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) 
 
 
 def _kernel_density(solution: QuantileSolution, width: float, block: Block) -> Floats:
-    z = np.minimum(np.abs(solution.residuals(block)) * _precisions(block) / width, 10)
+    z = np.minimum(np.abs(solution.residuals(block)) * block.precisions / width, 10)
     return np.maximum(np.exp(-(z**2) / 2), LEAST_KERNEL) / (width * np.sqrt(2 * np.pi))
 
 
@@ -142,12 +149,12 @@ class _Reweighted(MappedRows):
 
 
 def _reweight(columns: Columns, density: Density, block: Block) -> Block:
-    weights = weights_of(block) * _precisions(block) * density(block)
+    weights = block.w * block.precisions * density(block)
     return replace(columns.apply(0, block), weights=weights)
 
 
-def _sandwich(rows: Rows, columns: Columns, factor: Factor) -> Covariance:
-    """H⁻¹ J H⁻¹, given the factor of H."""
+def _meat(rows: Rows, columns: Columns, factor: Factor) -> tuple[Floats, Any]:
+    """J, in the coordinates of the factor of H."""
     squared = _Reweighted(rows, columns, lambda block: np.ones(len(block)))
     gram, kept = squared.reduce(partial(cross_products, factor.basis), add), factor.kept
     meat, level_meat = gram.matrix[np.ix_(kept, kept)], None
@@ -160,6 +167,4 @@ def _sandwich(rows: Rows, columns: Columns, factor: Factor) -> Covariance:
         meat = meat - column_products(means, cross) - column_products(sums, means)
         identity = sparse().eye_array(len(gram.level_weights), format="csr")
         level_meat = identity, scale_rows(identity, gram.level_weights), cross
-    levels = None if factor.levels is None else columns.restore_matrix(factor.levels)
-    restored = replace(factor, lift=columns.restore_matrix(factor.lift), levels=levels)
-    return sandwich(Covariance.inverse_of(restored), meat, level_meat)
+    return meat, level_meat

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -38,11 +38,11 @@ class Programme:
 
     @cached_property
     def weights(self) -> Floats:
-        return weights_of(self.block)
+        return self.block.w
 
     @cached_property
     def magnitudes(self) -> Block:
-        return magnitudes(self.block)
+        return self.block.magnitudes()
 
     @cached_property
     def tilt(self) -> Floats:
@@ -67,15 +67,6 @@ class Programme:
         return self.block.y[0] - self.block.dot(coef)
 
 
-def weights_of(block: Block) -> Floats:
-    return np.ones(len(block)) if block.weights is None else block.weights
-
-
-def magnitudes(block: Block) -> Block:
-    values = [None if each is None else np.abs(each) for each in block.values]
-    return replace(block, table=np.abs(block.table), values=values)
-
-
 def rounding(sizes: Block, coef: Floats, level: float) -> Floats:
     """(m,) The largest residual that counts as zero, given the block's magnitudes.
 
@@ -85,7 +76,7 @@ def rounding(sizes: Block, coef: Floats, level: float) -> Floats:
 
 
 def check_loss(block: Block, residuals: Floats, q: float) -> float:
-    return float(weights_of(block) @ np.maximum(q * residuals, (q - 1) * residuals))
+    return float(block.w @ np.maximum(q * residuals, (q - 1) * residuals))
 
 
 def scatter(count: int) -> Floats:

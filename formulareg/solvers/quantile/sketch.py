@@ -14,10 +14,8 @@ from formulareg.numerics.blocks import Block, concatenate
 from formulareg.solvers.quantile.columns import Columns
 from formulareg.solvers.quantile.programme import (
     check_loss,
-    magnitudes,
     rounding,
     scatter,
-    weights_of,
 )
 from formulareg.solvers.quantile.simplex import Optimum
 
@@ -86,14 +84,14 @@ class Plan:
         return self.outputs(block) - _steady_dot(block, self.centre)
 
     def scores(self, block: Block, residuals: Floats) -> Floats:
-        return weights_of(block) * (self.q - (residuals <= 0))
+        return block.w * (self.q - (residuals <= 0))
 
     def sample(self, blocks: Iterable[Block]) -> Sketch:
         """The first pass, which has no centre and needs no sums."""
 
         def of_block(source: Block) -> Block:
             importance = self._importance(source)
-            chances = self.rate * importance * weights_of(source)
+            chances = self.rate * importance * source.w
             rows = _draw(chances, source.y[self.output])
             kept = self.columns.apply(self.output, source.take(rows))
             return _labelled(kept, importance[rows], chances[rows])
@@ -105,7 +103,7 @@ class Plan:
 
         def of_block(source: Block) -> Block:
             block = self.columns.apply(self.output, source)
-            residuals, weights = self.residuals(block), weights_of(block)
+            residuals, weights = self.residuals(block), block.w
             sums[0] += block.tdot(self.scores(block, residuals))
             if np.isinf(self.near_rate):
                 sums[1] += block.tdot(weights)
@@ -142,7 +140,7 @@ class Plan:
         for end in best.ends:
             after = block.y[0] - block.dot(end)
             rows = (above != (after > 0)).nonzero()[0]
-            noise = rounding(magnitudes(block.take(rows)), end, best.level)
+            noise = rounding(block.take(rows).magnitudes(), end, best.level)
             crossed[rows] |= np.abs(after[rows]) > CLEAR * noise
         return crossed, check_loss(block, after, self.q)
 
@@ -168,7 +166,7 @@ def _draw(chances: Floats, values: Floats) -> Ints:
 
 
 def _labelled(kept: Block, importance: Floats, chances: Floats | float) -> Block:
-    weights = weights_of(kept)
+    weights = kept.w
     labels = [importance, weights / np.minimum(chances, 1)]
     return replace(kept, weights=weights, freq=np.ones(len(kept)), labels=labels)
 
@@ -202,7 +200,7 @@ def _merged(blocks: list[Block]) -> Block:
     starts = fresh.nonzero()[0]
     assert block.freq is not None
     weights, freq, stands_for = np.add.reduceat(
-        [weights_of(block), block.freq, block.labels[1]], starts, axis=1
+        [block.w, block.freq, block.labels[1]], starts, axis=1
     )
     first = block.take(starts)
     return replace(first, weights=weights, freq=freq, labels=[first.labels[0], stands_for])
