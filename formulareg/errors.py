@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -132,8 +132,8 @@ def our_name(name: object, known: Iterable[object]) -> str:
 
 def listing(items: Iterable[object], most: int = 5) -> str:
     """The first few items, quoted, and a count of the rest."""
-    everything = list(items)
-    shown = ", ".join(repr(item) for item in everything[:most])
+    everything = items if isinstance(items, Sized) else list(items)
+    shown = ", ".join(map(repr, islice(everything, most)))
     return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"
 
 
