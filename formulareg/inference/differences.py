@@ -92,4 +92,5 @@ def _shrink(
 def _values(schema: Schema, name: str, column: str, table: Table, shift: Floats) -> Floats:
     """(n, width) A numeric variable with the column moved. It is not finite where undefined."""
     data: Any = schema.variables[name].on(shifted(schema, table, column, shift), schema.names).data
-    return data[:].reshape(len(table), -1)
+    with np.errstate(all="ignore"):
+        return data[:].reshape(len(table), -1)
