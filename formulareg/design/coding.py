@@ -15,6 +15,7 @@ from patsy.contrasts import code_contrast_matrix
 from formulareg.design.columns import Design, Part, Piece
 from formulareg.design.levels import position_of
 from formulareg.errors import DataError, FormulaError
+from formulareg.formula.contrasts import Contrast
 from formulareg.formula.parse import Term
 
 MAX_CONTRAST_LEVELS = 3000  # Any contrast but Treatment is a dense square matrix.
@@ -111,6 +112,15 @@ def _outline(terms: tuple[Term, ...], factors: frozenset[str]) -> Outline:
 
 
 def _factor_part(name: str, levels: tuple[Any, ...], contrast: Any, full: bool) -> Part:
+    if isinstance(contrast, Contrast):
+        try:
+            contrast = contrast.for_levels(levels)
+        except (TypeError, ValueError) as error:
+            raise FormulaError(
+                f"Cannot code {name}: {error}. Write the contrast alone, as in C(g, contr.sum); "
+                "to choose a reference, write Treatment('a')."
+            ) from error
+        contrast = None if full else contrast
     if contrast is None or contrast is patsy.Treatment or type(contrast) is patsy.Treatment:
         if full:
             return Part(name, len(levels))

@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from formulareg.design.variables import Values, Variable, column_gaps
+from formulareg.design.variables import Values, Variable
 from formulareg.errors import DataError, listing
 from formulareg.formula.categories import Categories
-from formulareg.formula.evaluate import either
+from formulareg.formula.gaps import column_gaps, either
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Table
@@ -205,7 +205,7 @@ class Frame:
             syntax = self.variables[name].expression.syntax if name in self.values else None
             for column in syntax.required if syntax and syntax.bare_column is None else ():
                 absent = column_gaps(self.table.columns[column])[0]
-                if absent is not None:
+                if absent is not None and (absent := absent & gaps[name]).any():
                     yield column, absent
                     mask = mask & ~absent
             if self.count(mask):

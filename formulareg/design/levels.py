@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from patsy.util import SortAnythingKey
 
 from formulareg.errors import DataError, did_you_mean, listing
-from formulareg.formula.categories import Categories
+from formulareg.formula.categories import Categories, label
 from formulareg.numerics.arrays import Ints
 
 MAX_LEVELS = 5_000_000
@@ -37,21 +38,17 @@ class Seen:
         values = (
             distinct if present[:-1].all() else [distinct[i] for i in present[:-1].nonzero()[0]]
         )
-        declared = Categories(
-            codes[:0].copy(),
-            [],
-            False,
-            categories.levels,
-            categories.reference,
-            categories.contrast,
-        )
+        declared = replace(categories, codes=codes[:0].copy(), distinct=[], in_order=False)
         return cls(dict.fromkeys(values), distinct if categories.in_order else None, declared)
 
     def __add__(self, other: Seen) -> Seen:
         if not self.values or not other.values:
             return self if self.values else other
         order = self.order if self.order == other.order else None
-        return replace(self, values=self.values | other.values, order=order)
+        declared = self.declared
+        if declared.ranks and other.declared.ranks:
+            declared = replace(declared, ranks=declared.ranks | other.declared.ranks)
+        return replace(self, values=self.values | other.values, order=order, declared=declared)
 
     def levels(self, name: str) -> tuple[Any, ...]:
         if len(self.values) > MAX_LEVELS:
@@ -63,11 +60,13 @@ class Seen:
             levels = list(self.declared.levels)
         elif self.order is not None:
             levels = [level for level in self.order if level in self.values]
+        elif self.declared.ranks:
+            levels = sorted(self.values, key=self.declared.ranks.__getitem__)
         else:
             levels = _sorted(self.values)
         reference = self.declared.reference
         if reference is not None:
-            levels.insert(0, levels.pop(position_of(reference, levels, name)))
+            levels.insert(0, levels.pop(_referred_to(reference, levels, name)))
         return tuple(levels)
 
 
@@ -78,7 +77,25 @@ def _sorted(values: Iterable[Any]) -> list[Any]:
         return sorted(values, key=SortAnythingKey)
 
 
+def _referred_to(ref: Any, levels: list[Any], name: str) -> int:
+    """In R, a number in relevel is a position from 1."""
+    is_number = isinstance(ref, Real) and not isinstance(ref, bool)
+    if not (is_number and ref % 1 == 0 and 1 <= ref <= len(levels)):
+        return position_of(ref, levels, name)
+    position = int(ref) - 1
+    if ref in levels and levels[position] != ref:
+        level, placed = label(ref), label(levels[position])
+        raise DataError(
+            f"In {name}, {level} could be the level {level} or, as in R, the position of the level "
+            f"{placed}. Give the level in quotes: ref={level!r} or ref={placed!r}."
+        )
+    return position
+
+
 def position_of(level: Any, levels: list[Any] | tuple[Any, ...], name: str) -> int:
+    """Text also finds the level that it spells, as "2" does 2."""
+    if isinstance(level, str) and level not in levels:
+        level = next((each for each in levels if label(each) == level), level)
     if np.ndim(level) or level not in levels:
         raise DataError(
             f"{name} has no level {level!r} in the rows used."

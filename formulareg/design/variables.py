@@ -15,11 +15,12 @@ from formulareg.design.filling import filled, with_missing_level
 from formulareg.errors import DataError, FormularegError, did_you_mean
 from formulareg.formula import arithmetic
 from formulareg.formula.categories import Categories
-from formulareg.formula.evaluate import Deferred, Evaluation, Teacher, any_in_row, either
+from formulareg.formula.evaluate import Deferred, Evaluation, Teacher
 from formulareg.formula.expression import MAKES_LEVELS, ColumnNode, Expression, function_name
+from formulareg.formula.gaps import column_gaps, either, number_gaps
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.sources.advice import refuse_numbers_as_text
-from formulareg.sources.columns import as_numbers, has_gaps, kind_of
+from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Table
 
 PROBED_ROWS = 64
@@ -121,12 +122,12 @@ def _values(evaluation: Evaluation, categorical: bool | None) -> Values:
     )
     values.in_days |= evaluation.uses_days
     values.cautions = tuple(evaluation.cautions)
-    undefined = either(values.missing, evaluation.unknown)
-    if undefined is not None and evaluation.invalid is not None:
-        values.faulty = either(values.faulty, undefined & evaluation.invalid)
-    absent = None
+    gaps = evaluation.gaps
+    undefined, absent = either(values.missing, gaps.unknown), gaps.absent
+    if undefined is not None and gaps.invalid is not None:
+        values.faulty = either(values.faulty, undefined & gaps.invalid)
     # The codes of C(column) already show what is missing.
-    for name in () if factor_column(expression) else expression.syntax.required:
+    for name in () if factor_column(expression) else gaps.columns:
         missing, infinite = column_gaps(table.columns[name])
         absent, values.faulty = either(absent, missing), either(values.faulty, infinite)
     if undefined is not None and values.faulty is not None:
@@ -151,21 +152,6 @@ def computed_columns(variables: Mapping[str, Variable]) -> set[str]:
         if not (each.categorical and factor_column(each.expression))
         for name in each.expression.columns
     }
-
-
-def column_gaps(column: Any) -> tuple[Bools | None, Bools | None]:
-    """Where a column is missing, and where it is infinite."""
-    if kind_of(column) == "number" and column.dtype.kind not in "iu":
-        return _gaps(as_numbers(column, ""))
-    missing = np.asarray(pd.isna(column))
-    return (missing if missing.any() else None), None
-
-
-def _gaps(numbers: Floats) -> tuple[Bools | None, Bools | None]:
-    if not has_gaps(numbers):
-        return None, None
-    missing, infinite = any_in_row(np.isnan(numbers)), any_in_row(np.isinf(numbers))
-    return (missing if missing.any() else None), (infinite if infinite.any() else None)
 
 
 def _one_per_row(value: Any, evaluation: Evaluation) -> Any:
@@ -213,7 +199,7 @@ def _classified(value: Any, name: str, categorical: bool | None) -> Values:
     if kind == "factor":
         raise DataError(f"{name} is a factor, and numbers are needed here. Remove the C(...).")
     numbers = as_numbers(value, name)
-    return Values(numbers, *_gaps(numbers), in_days=kind == "time")
+    return Values(numbers, *number_gaps(numbers), in_days=kind == "time")
 
 
 def probed(variable: Variable, table: Table, names: Mapping[str, Any], values: Values) -> Variable:

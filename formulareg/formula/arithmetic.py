@@ -43,6 +43,11 @@ def kind(value: Any) -> str:
     return "text" if isinstance(value, str) else kind_of(np.array([value]))
 
 
+def is_na(value: Any) -> bool:
+    """Whether this is the constant NA, or another that stands for a missing value."""
+    return not hasattr(value, "__len__") and bool(pd.isna(value))
+
+
 def numbers(value: Any) -> Any:
     """A column or constant in float64."""
     if isinstance(value, pd.DataFrame):
@@ -95,16 +100,21 @@ def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     """A comparison for each row, False where a side is missing."""
     left, right = _native(left), _native(right)
     if isinstance(op, ast.In | ast.NotIn):
-        return _among(pd.Series(left), right) ^ isinstance(op, ast.NotIn)
+        found = _among(pd.Series(left), right) ^ isinstance(op, ast.NotIn)
+        return found if np.ndim(left) else found[0]
+    if is_na(left) or is_na(right):
+        return np.zeros(np.shape(left) or np.shape(right), bool)
     if {kind(left), kind(right)} == {"text", "number"}:
         left, right = numbers(left), numbers(right)  # This names the text.
     return truth(OPERATORS[type(op)](left, right))
 
 
 def _among(column: pd.Series, wanted: Any) -> Any:
-    values = pd.Series([wanted] if np.isscalar(wanted) else list(wanted))
+    values = pd.Series([wanted] if np.isscalar(wanted) else list(wanted)).dropna()
     if column.dtype.kind in "Mm":
         values = values.astype(column.dtype)
+    elif {kind(column), kind(values)} == {"bool", "number"}:
+        column, values = pd.Series(numbers(column)), pd.Series(numbers(values))
     elif {kind(column), kind(values)} == {"text", "number"} and column.dtype != object:
         raise ValueError("one side is text and the other numbers, so nothing would match")
     return column.isin(values).to_numpy(bool)
@@ -114,7 +124,7 @@ def truth(value: Any) -> Any:
     """Truth values as a boolean array, False where missing."""
     if isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_:
         return np.asarray(value)
-    flags = numbers(value)
+    flags = np.asarray(numbers(value))
     if not np.isin(flags[~np.isnan(flags)], (0, 1)).all():
         raise ValueError("&, | and ! need True or False values. Compare first, as in x > 0")
     return flags == 1

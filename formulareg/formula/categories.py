@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.formula.contrasts import CONTRASTS, Contrast
 from formulareg.sources.columns import kind_of
 
 
@@ -22,6 +23,7 @@ class Categories:
     levels: tuple[Any, ...] | None = None  # Given outright, so kept even if no row has them.
     reference: Any = None  # The level to put first.
     contrast: Any = None
+    ranks: dict[Any, Any] | None = None  # What to sort each value by, if not by itself.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -72,9 +74,21 @@ def _plain(values: Iterable[Any]) -> list[Any]:
     return [value.item() if isinstance(value, np.generic) else value for value in values]
 
 
-def C(values: Any, contrast: Any = None, levels: Iterable[Any] | None = None) -> Categories:
-    """Treat values as a factor, with one of patsy's contrasts and levels in a given order."""
+def C(
+    values: Any,
+    contrast: Any = None,
+    levels: Iterable[Any] | None = None,
+    *,
+    base: int | None = None,
+) -> Categories:
+    """Treat values as a factor, with a contrast and with levels in a given order."""
     categories = Categories.of(values)
+    if isinstance(contrast, str):
+        contrast = CONTRASTS.get(contrast.replace(".", "_"), contrast)
+    if base is not None:
+        if not isinstance(contrast, Contrast | None):
+            raise ValueError("base= belongs to contr.treatment")
+        contrast = (contrast or CONTRASTS["contr_treatment"])(base=base)
     if contrast is not None:
         categories = replace(categories, contrast=contrast)
     if levels is not None:
@@ -85,10 +99,62 @@ def C(values: Any, contrast: Any = None, levels: Iterable[Any] | None = None) ->
     return categories
 
 
-def factor(values: Any, levels: Iterable[Any] | None = None) -> Categories:
-    return C(values, levels=levels)
+def factor(
+    values: Any, levels: Iterable[Any] | None = None, labels: Iterable[Any] | None = None
+) -> Categories:
+    categories = C(values, levels=levels)
+    if labels is None:
+        return categories
+    given = _plain(labels)
+    if categories.levels is None or len(given) != len(categories.levels):
+        raise ValueError("labels= needs levels=, with a level for each label")
+    named = dict(zip(categories.levels, given, strict=True))
+    if strangers := [value for value in _present(categories) if value not in named]:
+        raise ValueError(f"{strangers[0]!r} is not among its levels=. Add it, or remove its rows")
+    distinct = list(dict.fromkeys(given))  # Levels that share a label merge.
+    codes = [distinct.index(named[v]) if v in named else -1 for v in categories.distinct]
+    return Categories(np.array([*codes, -1])[categories.codes], distinct, levels=tuple(distinct))
+
+
+def _present(categories: Categories) -> list[Any]:
+    return [categories.distinct[code] for code in pd.unique(categories.codes) if code >= 0]
+
+
+def label(value: Any) -> str:
+    """A value as R's as.character spells it."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    return f"{value + 0:.15g}" if isinstance(value, float) else str(value)
+
+
+def interaction(*values: Any, sep: str = ".", drop: bool = True) -> Categories:
+    """A level for each combination that occurs, the first factor fastest. `drop` is always on."""
+    factors = [Categories.of(each) for each in values]
+    codes, ranks = np.zeros(len(factors[0]), np.int64), {}
+    complete = np.all([each.codes >= 0 for each in factors], axis=0)
+    for each in factors:
+        codes[complete] = pd.factorize((codes * len(each.distinct) + each.codes)[complete])[0]
+    first_rows = complete.nonzero()[0][np.unique(codes[complete], return_index=True)[1]]
+    for row in first_rows:
+        parts = [(each, int(each.codes[row])) for each in factors]
+        name = sep.join(label(each.distinct[code]) for each, code in parts)
+        ranks[name] = tuple(_rank(each, code) for each, code in reversed(parts))
+    if len(ranks) < len(first_rows):
+        raise ValueError("two combinations would have the same name. Give another sep=")
+    return Categories(np.where(complete, codes, -1), list(ranks), ranks=ranks)
+
+
+def _rank(categories: Categories, code: int) -> tuple[bool, Any]:
+    value = categories.distinct[code]
+    if categories.levels is not None:
+        place = categories.levels.index(value)
+    elif categories.ranks is not None:
+        place = categories.ranks[value]
+    else:
+        place = code if categories.in_order else value
+    return value != categories.reference, place
 
 
 def relevel(values: Any, ref: Any) -> Categories:
-    """Make `ref` the first level, and so the reference."""
+    """Make `ref` the first level, and so the reference. It is a level, or a position from 1."""
     return replace(Categories.of(values), reference=ref)

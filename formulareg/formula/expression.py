@@ -20,9 +20,12 @@ MAX_DEPTH = 200  # Of operations within one term. The evaluator recurses this de
 _TOO_DEEP = f"A term may nest at most {MAX_DEPTH} operations. Compute it as a column first."
 
 _ASKS_ABOUT_MISSING = frozenset(
-    "fillna isna notna isnull notnull isnan nan_to_num is_na ffill bfill interpolate".split()
+    "fillna isna notna isnull notnull isnan isfinite nan_to_num is_na is_finite ffill bfill "
+    "interpolate combine_first fmin fmax".split()
 )
+_SKIPS_MISSING = ("na_rm=TRUE", "na_rm=T", "na_rm=True")
 MAKES_LEVELS = frozenset({"C", "factor", "as_factor", "relevel"})
+_MAKES_LABELS = MAKES_LEVELS | {"interaction", "as_character"}
 _USES_LABELS = frozenset({"isin", "astype", "map", "replace", "eq", "ne"})
 _LEVEL_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 
@@ -32,6 +35,7 @@ class ColumnNode(ast.Name):
 
     column: str
     exact: bool = False  # Whether it serves as a label here, so that integers stay integers.
+    asked: bool = False  # Whether a function asks if it is missing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +86,7 @@ class Syntax:
             tree = self._parse(name)
             self._bound = set(_bound_names(tree))
             self.tree = self._visit(tree, 0, exact=0, asked=False, data=True)
-        # A row is missing if one of these is.
+        # The columns of which no function asks whether they are missing.
         self.required = [column for column in self.columns if column not in self._asked]
 
     @property
@@ -93,7 +97,7 @@ class Syntax:
         return next(n for n, t in self.texts.items() if t == text and isinstance(n, ast.Call))
 
     def _parse(self, name: str) -> ast.expr:
-        respelling = Respelling(name, self.known)
+        respelling = Respelling(name, self.known, sequences=True)
         self._column_of = respelling.column_of
         # As in R, & and | bind more loosely than comparisons.
         words = {"&": " and ", "|": " or "}
@@ -118,7 +122,7 @@ class Syntax:
         if asked:
             self._asked.add(column)
         node = ColumnNode(id=f"_read_{list(self.columns).index(column)}_", ctx=ast.Load())
-        node.column, node.exact = column, exact
+        node.column, node.exact, node.asked = column, exact, asked
         return node
 
     def _visit(self, node: Any, depth: int, exact: int, asked: bool, data: bool) -> Any:
@@ -168,12 +172,13 @@ class Syntax:
 
     def _visit_call(self, node: ast.Call, visit: Any, exact: int, asked: bool) -> None:
         name = function_name(node)
-        asked = asked or name in _ASKS_ABOUT_MISSING
+        asked = asked or asks_about_missing(node)
         if isinstance(node.func, ast.Name):
             self.free.setdefault(node.func.id, False)
         else:
             node.func = visit(node.func, asked=asked)
-        exact = 2 if name in MAKES_LEVELS else exact if name == "I" else int(name == "isin")
+        if name not in ("I", "requiring"):
+            exact = 2 if name in _MAKES_LABELS else int(name == "isin")
         settings_from = 1 if name in MAKES_LEVELS | {"bs", "ns", "cr", "cc", "cut"} else None
         for place, argument in enumerate(node.args):
             is_setting = name == "isin" or (settings_from is not None and place >= settings_from)
@@ -187,6 +192,14 @@ class Syntax:
 
 def function_name(call: ast.Call) -> str | None:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+
+
+def asks_about_missing(call: ast.Call) -> bool:
+    name = function_name(call)
+    return name in _ASKS_ABOUT_MISSING or (
+        name in ("pmin", "pmax")
+        and any(ast.unparse(each) in _SKIPS_MISSING for each in call.keywords)
+    )
 
 
 def reads_columns(node: ast.AST) -> bool:

@@ -20,16 +20,28 @@ import pandas as pd
 from formulareg.errors import PACKAGE_FOLDER, did_you_mean
 from formulareg.formula import vocabulary
 from formulareg.formula.expression import ColumnNode, Expression
+from formulareg.formula.spelling import R_NAMES
 
 # Their log, poly or C is ours in all but the handling of columns and of missing values.
 _TWIN_LIBRARIES = ("math", "numpy", "patsy", "builtins")
-_AS_METHODS = {"lag": "shift(1)", "lead": "shift(-1)", "diff": "diff()", "rank": "rank()"}
+_OTHER_SPELLINGS = {
+    "lag": "x.shift(1)",
+    "lead": "x.shift(-1)",
+    "diff": "x.diff()",
+    "rank": "x.rank()",
+    "ln": "log(x)",
+    "std": "sd(x)",
+    "if_else": "ifelse(test, a, b)",
+    "coalesce": "x.fillna(z)",
+    "ordered": "C(g, contr.poly)",
+    "s": "ns(x, df=4)",
+}
 _HARMLESS_ATTRIBUTES = (
     vocabulary.ROW_WISE_ATTRIBUTES
     | vocabulary.SUMMARY_ATTRIBUTES
     | vocabulary.ACROSS_ROWS_ATTRIBUTES - {"rolling", "expanding", "ewm", "groupby", "interpolate"}
     | {"pi", "e", "inf", "nan", "cut", "map", "replace", "contains", "split", "get", "arange"}
-    | {"iloc", "mode", "dropna"}
+    | {"iloc", "mode", "dropna", "eq", "ne"}
     | {"array", "linspace", "Timestamp", "Timedelta", "to_datetime", "to_numeric", "Categorical"}
 )
 _HARMLESS_NODES = (
@@ -115,9 +127,7 @@ def bind(
 
 def unknown_name(expression: Expression, name: str, columns: Collection[str]) -> Exception:
     if re.search(rf"\b{re.escape(name)}\(", expression.name):
-        nearest = did_you_mean(name, vocabulary.VOCABULARY)
-        if name in _AS_METHODS:
-            nearest = f" Write x.{_AS_METHODS[name]}."
+        nearest = _other_spelling(name)
         problem = f"There is no function named {name!r}.{nearest} Pass your own in env=."
     else:
         dotted = re.search(rf"\b{re.escape(name)}(\.\w+)*(?![\w(])", expression.name)
@@ -128,12 +138,33 @@ def unknown_name(expression: Expression, name: str, columns: Collection[str]) ->
     return expression.origin.narrowed(name).error(problem)
 
 
+def _other_spelling(name: str) -> str:
+    """Names of functions are short and alike, so only a slip of the keys earns a guess."""
+    if name in _OTHER_SPELLINGS:
+        return f" Write {_OTHER_SPELLINGS[name]}."
+    if isinstance(getattr(np, name, None), np.ufunc) or name in ("where", "clip", "cumsum"):
+        return f" Write np.{name}."
+    typed = name.lower()
+    for known in (each for each, value in vocabulary.VOCABULARY.items() if callable(value)):
+        meant = known.lower()
+        swapped = (
+            typed[:i] + typed[i + 1] + typed[i] + typed[i + 2 :] for i in range(len(typed) - 1)
+        )
+        short, long = sorted((typed, meant), key=len)
+        cut = (long[:i] + long[i + 1 :] for i in range(1, len(long) - 1))
+        if meant == typed or meant in swapped or (len(short) > 3 and short in cut):
+            dotted = known.replace("_", ".")
+            return f" Did you mean {dotted if dotted in R_NAMES else known!r}?"
+    return ""
+
+
 def _yields_to_vocabulary(name: str, value: Any) -> bool:
     ours = vocabulary.VOCABULARY.get(name)
     if value is ours:
         return True
     library = str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
-    return callable(ours) and callable(value) and library in _TWIN_LIBRARIES
+    is_twin = library in _TWIN_LIBRARIES and value is not np.var  # That one divides by n.
+    return callable(ours) and callable(value) and is_twin
 
 
 def _snapshot(value: Any) -> Any:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from formulareg.errors import did_you_mean
+from formulareg.formula import precedence
 from formulareg.formula.origin import Origin
 
 MAX_CHARACTERS = 1_000_000
@@ -18,12 +19,12 @@ _NAME = r"[^\W\d]\w*(?:\.\w*){0,50}"
 _TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>`[^`]*`)"
     r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)"
-    rf"|(?P<name>{_NAME})|(?P<space>\s+)|(?P<mark>%in%|%/%|%%|&&|\|\||!=|\*\*|.)",
+    rf"|(?P<name>{_NAME})|(?P<space>\s+)|(?P<mark>%in%|%/%|%%|&&|\|\||[!=<>]=|//|\*\*|.)",
     re.DOTALL,
 )
 _STAND_IN = re.compile(r"_column_(\d+)_")
 _MARKS = {"^": "**", "%%": "%", "%/%": "//", "&&": "&", "||": "|", "!": " not "}
-_PYTHON_MARKS = frozenset("+-*/%&|<>=~:,.()[]{}@") | {"!=", "**"}
+_PYTHON_MARKS = frozenset("+-*/%&|<>=~:,.()[]{}@") | {"!=", "==", "<=", ">=", "**", "//"}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _ADVICE = {
     "$": "Write the column's name alone, without its table.",
@@ -33,8 +34,9 @@ _ADVICE = {
     '"': "Close the string with a second quote.",
 }
 R_NAMES = frozenset(
-    "as.factor as.numeric is.na contr.treatment contr.sum contr.helmert contr.poly "
-    "Boundary.knots include.lowest".split()
+    "as.factor as.numeric as.double as.integer as.logical as.character is.na is.finite "
+    "contr.treatment contr.SAS contr.sum contr.helmert contr.poly Boundary.knots include.lowest "
+    "na.rm length.out".split()
 )
 
 
@@ -58,27 +60,34 @@ def display_name(column: str) -> str:
 class Respelling:
     """The formula as `python`, with stand-ins for names that Python cannot read."""
 
-    def __init__(self, text: str, columns: Collection[str], dot: Sequence[str] = ()) -> None:
+    def __init__(
+        self, text: str, columns: Collection[str], dot: Sequence[str] = (), sequences: bool = False
+    ) -> None:
+        """`sequences` spells out a:b within a call, which a term's name keeps as it is."""
         self.text, self.columns, self.dot = text, columns, dot
         self.stand_ins: dict[str, str] = {}  # By column.
         self.has_dot = False
         self.summands = 1  # Before any crossing.
-        self._pieces: list[str] = []
-        self._places: list[tuple[int, int]] = []  # Where each character of `python` came from.
+        self._tokens: list[precedence.Token] = []
+        self._lambdas: list[int] = []  # The depth of each that still awaits its colon.
         self._open: list[tuple[str, int, bool]] = []  # Bracket, place, whether it holds code.
         self._after_value = False
         if len(text) > MAX_CHARACTERS:
             message = f"A formula may have at most {MAX_CHARACTERS:,} characters. Use '.'."
             raise Origin(text, MAX_CHARACTERS, MAX_CHARACTERS + 1).error(message)
         for token in _TOKEN.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip())):
+            after_value = self._after_value
             piece = getattr(self, f"_{token.lastgroup}")(token)
-            self._pieces.append(piece)
-            self._places += [token.span()] * len(piece)
+            binding = self._binding(token, after_value)
+            self._tokens.append(precedence.Token(piece, token.span(), binding))
         if self._open:
             bracket, place, _ = self._open[-1]
             message = f"This bracket is never closed. Add {_CLOSING[bracket]!r}."
             raise Origin(text, place, place + 1).error(message)
-        self.python = "".join(self._pieces)
+        precedence.regroup(self._tokens, sequences)
+        self.python = "".join(token.python for token in self._tokens)
+        # Where each character of `python` came from.
+        self._places = [token.span for token in self._tokens for _ in token.python]
         self.column_of = {stand_in: column for column, stand_in in self.stand_ins.items()}
 
     def origin(self, start: int, end: int) -> Origin:
@@ -103,6 +112,23 @@ class Respelling:
 
         return re.sub(rf"{STRING}|\w+", original, code)
 
+    def _binding(self, token: re.Match[str], after_value: bool) -> int:
+        """How tightly the token that was just read binds, if it stands within a call."""
+        word, depth = token[0], len(self._open)
+        if token.lastgroup == "space" or self._after_value:
+            return precedence.VALUE
+        if not (depth and self._open[-1][2]):
+            return precedence.LOOSEST
+        if word == "lambda":
+            self._lambdas.append(depth)
+        elif word == ":" and self._lambdas[-1:] == [depth]:
+            self._lambdas.pop()
+        elif word == ":" and self._open[-1][0] == "(":
+            return precedence.SEQUENCE
+        elif word in "+-" and not after_value:
+            return precedence.SIGN
+        return precedence.BINDING.get(word, precedence.LOOSEST)
+
     def _refer(self, column: str) -> str:
         if _is_plain(column):
             return column
@@ -121,7 +147,7 @@ class Respelling:
     def _number(self, token: re.Match[str]) -> str:
         if token[0] in self.columns and re.search(r"[^\d.]", token[0]):
             return self._value(self._refer(token[0]))
-        return self._value(token[0])
+        return self._value(re.sub(r"(?<=\d)L$", "", token[0]))  # R writes an integer as 2L.
 
     def _quoted(self, token: re.Match[str]) -> str:
         column = token[0][1:-1]
@@ -132,17 +158,22 @@ class Respelling:
 
     def _name(self, token: re.Match[str]) -> str:
         name = token[0]
-        if self._pieces[-1:] == ["."]:
+        if self._tokens and self._tokens[-1].python == ".":
             return self._value(name)
         called = self.text.startswith("(", token.end())
+        if name in R_NAMES and (called or name not in self.columns):
+            return self._value(name.replace(".", "_"))
         if not (self._after_value and keyword.iskeyword(name)):
             column = name.rpartition(".")[0] if called else name
             while column and column not in self.columns:
                 column = column.rpartition(".")[0]
             if column:
                 return self._value(self._refer(column) + name[len(column) :])
+        if called and name.startswith(("as.", "is.")):
+            message = f"There is no function named {name!r}. Compute the column first."
+            raise Origin(self.text, *token.span()).error(message)
         self._after_value = not keyword.iskeyword(name)
-        return name.replace(".", "_") if name in R_NAMES else name
+        return "from_" if name == "from" else name
 
     def _check_size(self, origin: Origin) -> None:
         if self.summands > MAX_TERMS:

@@ -63,6 +63,7 @@ def _knots(
         raise ValueError("its input must vary, and its lower bound be below the upper")
     if given is None:
         knots = sample.quantiles(np.linspace(0, 1, (inner or 0) + 2)[1:-1], low, high)
+        knots = _off_the_bound(_off_the_bound(knots, low), high) if order > 1 else knots
     else:
         knots = np.sort(np.asarray(given, dtype=float).ravel())
         check_width(len(knots))
@@ -71,6 +72,15 @@ def _knots(
         if not ((knots >= low) & (knots <= high)).all():
             raise ValueError(f"its knots must lie between {low:g} and {high:g}")
     return np.concatenate([[low] * order, knots, [high] * order])
+
+
+def _off_the_bound(knots: Floats, bound: float) -> Floats:
+    """As in R, knots that ties put on a bound move an eighth of the way to the next knot."""
+    others = knots[knots != bound]
+    if not len(others):
+        return knots
+    nearest = others[np.abs(others - bound).argmin()]
+    return np.where(knots == bound, bound + (nearest - bound) / 8, knots)
 
 
 def bs(
@@ -105,7 +115,7 @@ def ns(
     inner = None if df is None else whole_number("df", df, 1 + intercept) - 1 - intercept
     placed = _knots(sample, inner, knots, Boundary_knots[0], Boundary_knots[1], 4)
     if placed[4] == placed[0] or placed[-5] == placed[-1]:
-        raise ValueError("ties put a knot on its boundary. Lower df, or give knots=")
+        raise ValueError("ties put its knots on its boundary. Give knots= within it")
     free = BSpline(placed, 3, np.eye(len(placed) - 4)[:, int(not intercept) :])
     return BSpline(placed, 3, free.mixture @ _null_space(free.curve(placed[[0, -1]], 2)), True)
 

@@ -73,12 +73,34 @@ def standardize(
     if not all(isinstance(switch, bool) for switch in (center, rescale, scale)):
         raise ValueError("center and rescale must be True or False")
     mean, count = sample.mean(lambda x: x)
-    spread = np.ones(len(mean))
-    if rescale and scale:
-        spread = np.sqrt(sample.sum(lambda x: (x - mean) ** 2) / (count - ddof))
-        if not (spread > 4 * EPSILON * np.abs(mean)).all():
-            raise ValueError("its input is constant, so it has no scale. Remove the term")
+    spread = _spread(sample, mean, count - ddof) if rescale and scale else np.ones(len(mean))
     return Affine(mean * center, spread)
+
+
+def scale(
+    sample: Sample,
+    center: Any = True,
+    scale: Any = True,
+    ddof: int | None = None,
+    rescale: bool = True,
+) -> Affine:
+    """R's scale, which also takes numbers. About the mean it is patsy's, which divides by n."""
+    mean, count = sample.mean(lambda x: x)
+    shift = mean * center if isinstance(center, bool) else np.full(len(mean), center, float)
+    if scale is True and rescale:
+        ddof = int(center is not True) if ddof is None else ddof
+        return Affine(shift, _spread(sample, shift, count - ddof))
+    spread = np.full(len(mean), 1 if isinstance(scale, bool) else scale, float)
+    if not (np.isfinite(shift / spread).all() and np.isfinite(spread).all()):
+        raise ValueError("center and scale must be finite, and scale not zero")
+    return Affine(shift, spread)
+
+
+def _spread(sample: Sample, centre: Floats, df: float) -> Floats:
+    spread = np.sqrt(sample.sum(lambda x: (x - centre) ** 2) / df)
+    if not (spread > 4 * EPSILON * np.abs(centre)).all():
+        raise ValueError("its input is constant, so it has no scale. Remove the term")
+    return spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +170,7 @@ class Bins(Learned):
     """Gives the number of each value's interval, or NaN outside them all."""
 
     breaks: Floats
-    labels: tuple[Any, ...]
+    labels: tuple[Any, ...]  # Empty where the intervals are to be numbered.
     right: bool
     include_lowest: bool
 
@@ -156,15 +178,15 @@ class Bins(Learned):
         bins: Any = self.breaks.searchsorted(x, "left" if self.right else "right") - 1.0
         if self.include_lowest:
             end = 0 if self.right else -1
-            bins[x == self.breaks[end]] = range(len(self.labels))[end]
-        bins[(bins < 0) | (bins >= len(self.labels))] = np.nan
+            bins[x == self.breaks[end]] = range(len(self.breaks) - 1)[end]
+        bins[(bins < 0) | (bins >= len(self.breaks) - 1)] = np.nan
         return bins
 
 
 def cut(
     sample: Sample,
     breaks: Any,
-    labels: Sequence[Any] | None = None,
+    labels: Any = None,
     include_lowest: bool = False,
     right: bool = True,
 ) -> Bins:
@@ -178,6 +200,8 @@ def cut(
         edges = np.sort(np.asarray(breaks, dtype=float))
     if len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
         raise ValueError("it needs at least two breaks, all different")
+    if labels is False:
+        return Bins(edges, (), bool(right), bool(include_lowest))
     labels = _interval_names(edges, right, include_lowest) if labels is None else list(labels)
     if not len(labels) == len(set(labels)) == len(edges) - 1:
         raise ValueError(f"it needs {len(edges) - 1} different labels, one for each interval")

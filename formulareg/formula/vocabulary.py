@@ -3,56 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from formulareg.formula import categories, splines, transforms
-from formulareg.sources.advice import not_numbers
-from formulareg.sources.columns import kind_of
-
-
-def _identity(values: Any) -> Any:
-    return values
-
-
-def _log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
-def _round(x: Any, digits: int = 0) -> Any:
-    return np.round(x, int(digits))
-
-
-def _combine(*values: Any) -> list[Any]:
-    return list(values)
-
-
-def _cbind(*columns: Any) -> Any:
-    return np.column_stack(columns)
-
-
-def _ifelse(test: Any, yes: Any, no: Any) -> Any:
-    return np.where(test, yes, no)
-
-
-def _as_numeric(values: Any) -> Any:
-    """The numbers that text or a factor's labels spell."""
-    series = pd.Series(values)
-    if kind_of(series) not in ("text", "category"):
-        return values
-    numbers = pd.to_numeric(series.astype(object), errors="coerce")
-    if (numbers.isna() & series.notna()).any():
-        raise not_numbers(str(series.name or "The value"), series.dropna().unique())
-    return numbers
-
+from formulareg.formula import categories, contrasts, functions, splines, transforms
 
 TRANSFORMS: dict[str, Callable[..., transforms.Learned]] = {
     "center": transforms.center,
     "standardize": transforms.standardize,
-    "scale": transforms.standardize,
+    "scale": transforms.scale,
     "poly": transforms.poly,
     "cut": transforms.cut,
     "bs": splines.bs,
@@ -66,42 +29,57 @@ MATHEMATICS: dict[str, Callable[..., Any]] = {
     **{
         name: getattr(np, name)
         for name in "exp expm1 log2 log10 log1p sqrt abs sign floor ceil trunc sin "
-        "cos tan sinh cosh tanh asin acos atan atan2".split()
+        "cos tan sinh cosh tanh asin acos atan atan2 asinh acosh atanh".split()
     },
-    "log": _log,
-    "round": _round,
+    "log": functions.log,
+    "round": functions.round_,
     "ceiling": np.ceil,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
-    "cbind": _cbind,
+    "pmin": functions.parallel(np.minimum, np.fmin),
+    "pmax": functions.parallel(np.maximum, np.fmax),
+    "cbind": functions.cbind,
 }
-ROW_WISE: dict[str, Callable[..., Any]] = {
-    "I": _identity,
-    "offset": _identity,
+# These take factors as they are.
+FACTORS: dict[str, Callable[..., Any]] = {
+    "I": functions.identity,
+    "offset": functions.identity,
     "C": categories.C,
     "factor": categories.factor,
     "as_factor": categories.factor,
     "relevel": categories.relevel,
-    "as_numeric": _as_numeric,
-    "ifelse": _ifelse,
+    "interaction": categories.interaction,
+}
+# These give True or False, even for a missing value.
+TESTS: dict[str, Callable[..., Any]] = {"xor": functions.xor, "as_logical": functions.as_logical}
+ROW_WISE: dict[str, Callable[..., Any]] = {
+    **TESTS,
+    "as_numeric": functions.as_numeric,
+    "as_double": functions.as_numeric,
+    "as_integer": functions.as_integer,
+    "as_character": functions.as_character,
+    "ifelse": functions.ifelse,
+    "requiring": functions.requiring,
     "is_na": pd.isna,
     "isna": pd.isna,
     "notna": pd.notna,
-    "c": _combine,
+    "is_finite": functions.is_finite,
+    "c": functions.combine,
+    "seq": functions.seq,
 }
 SUMMARIES: dict[str, Callable[..., Any]] = {
-    "mean": np.nanmean,
-    "median": np.nanmedian,
-    "sd": lambda x: np.nanstd(x, ddof=1),
-    "quantile": np.nanquantile,
+    "mean": functions.summary(np.nanmean),
+    "median": functions.summary(np.nanmedian),
+    "sd": functions.summary(partial(np.nanstd, ddof=1)),
+    "var": functions.summary(partial(np.nanvar, ddof=1)),
+    "quantile": functions.summary(functions.quantile),
+    "IQR": functions.summary(lambda x: np.ptp(np.nanquantile(x, [0.25, 0.75]))),
+    "sum": functions.summary(functions.total),
+    "min": functions.extreme(min),
+    "max": functions.extreme(max),
 }
 CONTRASTS: dict[str, Any] = {
     **{name: getattr(patsy, name) for name in ["Treatment", "Sum", "Helmert", "Poly", "Diff"]},
     "ContrastMatrix": patsy.ContrastMatrix,
-    "contr_treatment": patsy.Treatment,
-    "contr_sum": patsy.Sum,
-    "contr_helmert": patsy.Helmert,
-    "contr_poly": patsy.Poly,
+    **contrasts.CONTRASTS,
 }
 CONSTANTS: dict[str, Any] = {
     "TRUE": True,
@@ -109,14 +87,17 @@ CONSTANTS: dict[str, Any] = {
     "T": True,
     "F": False,
     "Inf": np.inf,
+    "NA": np.nan,
+    "NaN": np.nan,
     "pi": np.pi,
 }
 MODULES: dict[str, Any] = {"np": np, "numpy": np, "pd": pd}
-BUILTINS: dict[str, Any] = {each.__name__: each for each in (int, float, str, bool, len, min, max)}
+BUILTINS: dict[str, Any] = {each.__name__: each for each in (int, float, str, bool, len)}
 
 VOCABULARY: dict[str, Any] = {
     **TRANSFORMS,
     **MATHEMATICS,
+    **FACTORS,
     **ROW_WISE,
     **SUMMARIES,
     **CONTRASTS,

@@ -63,7 +63,8 @@ def upgraded(model: dict[str, Any]) -> dict[str, Any]:
         elif record["$"] == "variable":
             expression, learned = shared[record["expression"]["at"]], record["learned"]["value"]
             term = Term(expression["name"], expression["columns"], users_names)
-            expression["code"] = term.rewrite([number for number, _ in learned])
+            transforms = {n for n, v in learned if isinstance(v, dict) and v["$"] == "shared"}
+            expression["code"] = term.rewrite({n for n, _ in learned} - transforms, transforms)
             learned[:] = [[term.text(number), value] for number, value in learned]
     settings = {name: _marked(_value(each)) for name, each in model["settings"].items()}
     return {
