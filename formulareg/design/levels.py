@@ -60,8 +60,8 @@ class Seen:
             levels = list(self.declared.levels)
         elif self.order is not None:
             levels = [level for level in self.order if level in self.values]
-        elif self.declared.ranks:
-            levels = sorted(self.values, key=self.declared.ranks.__getitem__)
+        elif ranks := self.declared.ranks:
+            levels = sorted(self.values, key=lambda level: (level not in ranks, ranks.get(level)))
         else:
             levels = _sorted(self.values)
         reference = self.declared.reference

@@ -150,9 +150,8 @@ def _other_spelling(name: str) -> str:
         swapped = (
             typed[:i] + typed[i + 1] + typed[i] + typed[i + 2 :] for i in range(len(typed) - 1)
         )
-        short, long = sorted((typed, meant), key=len)
-        cut = (long[:i] + long[i + 1 :] for i in range(1, len(long) - 1))
-        if meant == typed or meant in swapped or (len(short) > 3 and short in cut):
+        cut = (meant[:i] + meant[i + 1 :] for i in range(1, len(meant) - 1))
+        if meant == typed or meant in swapped or typed in cut:
             dotted = known.replace("_", ".")
             return f" Did you mean {dotted if dotted in R_NAMES else known!r}?"
     return ""

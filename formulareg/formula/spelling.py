@@ -84,6 +84,7 @@ class Respelling:
             bracket, place, _ = self._open[-1]
             message = f"This bracket is never closed. Add {_CLOSING[bracket]!r}."
             raise Origin(text, place, place + 1).error(message)
+        self._has_sequence = any(each.binding == precedence.SEQUENCE for each in self._tokens)
         precedence.regroup(self._tokens, sequences)
         self.python = "".join(token.python for token in self._tokens)
         # Where each character of `python` came from.
@@ -110,7 +111,8 @@ class Respelling:
             dotted = word.replace("_", ".")
             return dotted if dotted in R_NAMES and word not in self.columns else word
 
-        return re.sub(rf"{STRING}|\w+", original, code)
+        name = re.sub(rf"{STRING}|\w+", original, code)
+        return _tightened(name, self.columns) if self._has_sequence and ": " in name else name
 
     def _binding(self, token: re.Match[str], after_value: bool) -> int:
         """How tightly the token that was just read binds, if it stands within a call."""
@@ -214,3 +216,12 @@ class Respelling:
             )
             raise origin.error(f"{mark!r} cannot stand here. {advice}")
         return _MARKS.get(mark, mark)
+
+
+def _tightened(name: str, columns: Collection[str]) -> str:
+    """Without the space that patsy puts after the colon of 1:3."""
+    colons = (
+        t.span[1] for t in Respelling(name, columns)._tokens if t.binding == precedence.SEQUENCE
+    )
+    spaces = {place for place in colons if name[place] == " "}
+    return "".join(character for place, character in enumerate(name) if place not in spaces)

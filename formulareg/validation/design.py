@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +13,11 @@ import patsy
 
 from formulareg.design.encode import FrameRows
 from formulareg.design.training import Inputs, training_rows
+from formulareg.design.variables import Variable
 from formulareg.errors import DataError
 from formulareg.formula.expression import MAKES_LEVELS
+from formulareg.formula.splines import BSpline
+from formulareg.formula.transforms import Affine
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.results.record import Record
@@ -88,6 +92,8 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
         return "plain patsy does not fill missing values"
     if any(mark in inputs.formula.text for mark in "^&|!"):
         return "plain patsy reads ^, &, | and ! as Python does, not as R does"
+    if any(map(_is_rs_own, schema.variables.values())):
+        return "round, scale without centring and knots on a boundary follow R here, and not patsy"
     data = _plain(table.to_frame().reset_index(drop=True), inputs)
     times = 1 if frame.freq is None else np.nan_to_num(frame.freq).astype(int)
     places = np.repeat(np.arange(len(data)), times)
@@ -109,6 +115,22 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     if list(x.columns) != list(schema.design.names) or y.shape[1] != len(schema.responses):
         return "patsy makes other columns here, as it does of dates and of levels without rows"
     return y.to_numpy()[counted].T, x.to_numpy()[counted]
+
+
+def _is_rs_own(variable: Variable) -> bool:
+    """Whether patsy would read the variable without complaint, but otherwise."""
+    for learned in variable.learned.values():
+        if (
+            isinstance(learned, Affine)
+            and not learned.shift.any()
+            and "scale(" in variable.expression.name
+        ):
+            return True
+        if isinstance(learned, BSpline) and len(knots := np.unique(learned.knots)) > 3:
+            first, second = np.diff(knots)[[0, -1]], np.diff(knots)[[1, -2]]
+            if np.isclose(second / first, 7).any():  # A knot was moved an eighth off a bound.
+                return True
+    return bool(re.search(r"(?<![\w.])round\(.*,", variable.expression.name))
 
 
 def _plain(data: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
