@@ -113,7 +113,7 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
 
 def _add_file_options(sub: ArgumentParser) -> None:
     group = sub.add_argument_group("CSV and Excel files", argument_default=SUPPRESS)
-    group.add_argument("--sheet", help="a name, or a number from 0; default: the first")
+    group.add_argument("--sheet", help="a name, or a number from 0; default: first with numbers")
     group.add_argument("--decimal", metavar="MARK", help="',' for decimal commas")
     group.add_argument("--thousands", metavar="MARK")
     group.add_argument("--delimiter", metavar="MARK", help="if not a comma, semicolon, tab or bar")

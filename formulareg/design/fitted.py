@@ -74,13 +74,13 @@ class TrainingData:
             roles = replace(frame.roles, clusters=tuple(added), missing="drop")
             frame = Frame(table, frame.variables, frame.values, roles, frame.left_out)
             rows = FrameRows(rows.schema, frame)
-        if self.source is not None:
-            self.source.require_distinct([each for each in clusters if isinstance(each, str)])
         if lost := self.rows.size - rows.size:
             raise DataError(
                 f"The cluster is missing in {lost:,} of the rows used. Fill it in, or pass "
                 "cluster= to fit(), which drops those rows."
             )
+        if self.source is not None:
+            self.source.require_distinct([each for each in clusters if isinstance(each, str)])
         return TrainingData(rows, self.source)
 
 

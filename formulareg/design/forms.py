@@ -30,6 +30,9 @@ class Form:
     content: str  # In words, which saved models hold. For categories, what they are made of.
     zone: str | None = None
     order: tuple[Any, ...] | None = None  # Of ordered categories that a term computes with.
+    # A saved model may know text with spaces around it: as these levels, or in all of the column.
+    kept: tuple[str, ...] = ()
+    exact: bool = False
 
     @classmethod
     def of(cls, column: Any, computed: bool) -> Form:
@@ -55,6 +58,8 @@ class Form:
             series = pd.Series(index=index, dtype=self._empty_dtype)
         elif self.kind == "time" or found.kind == "time":
             series = self._as_time(name, series, found)
+        elif (self.content, found.content) == ("numbers", "text") and _are_long_ids(series):
+            series = pd.Series([None if pd.isna(v) else int(v) for v in series], index, object)
         elif computed:
             self._require_content(name, series, found)
         if self.order is not None:
@@ -116,6 +121,12 @@ class Form:
 
 
 _PLAIN = {kind: Form(kind, content) for kind, content in _CONTENTS.items()}  # type: ignore[arg-type]
+
+
+def _are_long_ids(text: pd.Series) -> bool:
+    """A file gives whole numbers as text where one is too long for an integer."""
+    cells = text.dropna().astype(str)
+    return bool(cells.str.fullmatch(r"-?\d+").all() and cells.str.len().max() > 18)
 
 
 def _zone_name(times: pd.Series) -> str:

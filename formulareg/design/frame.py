@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -95,18 +96,18 @@ def read_weights(table: Table, column: str, role: str) -> Floats:
     return weights
 
 
-def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None]:
-    """A number for each row's cluster that is the same in any chunk, and where it is missing."""
+def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None, list[Any]]:
+    """Each row's cluster as a number, the same in any chunk; where it is missing; their names."""
     values = table.columns[column]
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
-        return np.asarray(values).astype(np.uint64), None
+        return np.asarray(values).astype(np.uint64), None, []
     found = Categories.of(values)
     keys = pd.util.hash_array(np.array([*map(repr, found.distinct), ""], object), categorize=False)
     for place, label in enumerate(found.distinct):
         if isinstance(label, int | float) and label % 1 == 0:  # As in a column of integers.
             keys[place] = int(label) % 2**64
     missing = found.codes < 0
-    return keys[found.codes], missing if missing.any() else None
+    return keys[found.codes], missing if missing.any() else None, found.distinct
 
 
 class Frame:
@@ -133,9 +134,9 @@ class Frame:
         if roles.freq is not None:
             freq = read_weights(table, roles.freq, "freq_weights")
             gaps[roles.freq] = column_gaps(freq)[0]
-        self.labels = []
+        self.labels, self.cluster_names = [], dict[str, list[Any]]()
         for column in roles.clusters:
-            keys, gaps[column] = cluster_keys(table, column)
+            keys, gaps[column], self.cluster_names[column] = cluster_keys(table, column)
             self.labels.append(keys)
         self.freq = freq
         self.weights = (

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unicodedata import normalize
 
 from formulareg.design.columns import term_name
-from formulareg.design.encode import DesignRows
+from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.schema import Schema
+from formulareg.design.stream import COMPARED_LEVELS, StreamRows
 from formulareg.design.variables import factor_column
 from formulareg.errors import listing
 from formulareg.formula.parse import Formula
 from formulareg.numerics.aliasing import Span
 
-COMPARED_LEVELS = 1000
 NAMED_COLUMNS = 8
 ALIASED = "Aliased"  # How that note starts.
+_SEPARATE = "{} has separate levels {}. If they are one, spell it one way."
 
 
 def cautions(rows: DesignRows, span: Span | None) -> list[str]:
@@ -71,13 +72,22 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
         )
     for name, levels in schema.design.levels.items():
         if twins := _spelled_alike(levels):
-            yield f"{name} has separate levels {listing(twins)}. If they are one, spell it one way."
+            yield _SEPARATE.format(name, listing(twins))
+    yield from cluster_notes(rows)
     for outer, text in formula.nestings:
         if not any(name in schema.design.levels for name in outer):
             yield f"{text} nests its terms and does not divide. For a ratio, write I({text})."
 
 
-def _spelled_alike(levels: tuple[Any, ...]) -> list[str]:
+def cluster_notes(rows: DesignRows) -> Iterator[str]:
+    assert isinstance(rows, FrameRows | StreamRows)
+    found = rows.frame if isinstance(rows, FrameRows) else rows.census
+    for names in found.cluster_names.values():
+        if twins := _spelled_alike(names):
+            yield _SEPARATE.format("cluster=", listing(twins))
+
+
+def _spelled_alike(levels: Sequence[Any]) -> list[str]:
     """Two words that differ only in case, width, or spaces and stops at their ends."""
     first: dict[str, str] = {}
     for level in levels[:COMPARED_LEVELS]:

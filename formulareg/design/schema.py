@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from formulareg.design.columns import Design
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
-from formulareg.design.variables import Variable, computed_columns
+from formulareg.design.variables import Variable, computed_columns, factor_column
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
-from formulareg.sources.text import Spelling
+from formulareg.sources.cells import MISSING
+from formulareg.sources.convert import as_labels
+from formulareg.sources.text import Header, Spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Schema:
     design: Design
     names: dict[str, Any]  # The caller's constants and functions.
     forms: dict[str, Form]  # What each column held.
+    twins: tuple[str, ...] = ()  # The data's names that only their letter case told apart.
 
     @cached_property
     def layout(self) -> Layout:
@@ -57,8 +60,31 @@ class Schema:
 
     def source(self, data: Any) -> Source:
         """Further rows. In a file, the level "01" must stay text even if no other is there."""
-        text = [name for name in self.columns if self.forms[name].content == "text"]
-        return open_source(data).expecting(dict.fromkeys(text, Spelling()), self.columns)
+        return open_source(data).expecting(self.spellings, (*self.forms, *self.twins))
+
+    @cached_property
+    def spellings(self) -> dict[str, Spelling]:
+        """For each column of text. A level such as "NA" is no missing value to this model."""
+        forms = {
+            name: form for name in self.columns if (form := self.forms[name]).content == "text"
+        }
+        words: dict[str | None, list[str]] = {}
+        for name, levels in self.design.numbering.items() if forms else ():
+            column = factor_column(self.variables[name].expression)
+            words[column] = [word for word in MISSING if word in levels]
+        return {n: Spelling((*f.kept, *words.get(n, ())), f.exact) for n, f in forms.items()}
+
+    def input_named(self, name: Any) -> Any:
+        """The column that a user's name means, or else the name as it is."""
+        places = Header(self.columns).matches(name, self.twins) if isinstance(name, str) else []
+        return self.columns[places[0]] if len(places) == 1 and name not in self.columns else name
+
+    def fixed(self, at: Mapping[str, Any]) -> dict[str, Any]:
+        """Values given for some inputs, with names and text as this model has them."""
+        named = {self.input_named(name): value for name, value in at.items()}
+        return {
+            n: as_labels(value, self.spellings.get(n, Spelling())) for n, value in named.items()
+        }
 
     def frame(self, table: Table, roles: Roles) -> Frame:
         """Evaluate the variables on further rows, learning nothing."""

@@ -25,6 +25,7 @@ from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Source, Table
 
 WORD = 2**64
+COMPARED_LEVELS = 1000  # Of a factor or of clusters, for those that are spelled alike.
 
 
 def label_columns(variables: Mapping[str, Variable], roles: Roles) -> list[str]:
@@ -68,6 +69,7 @@ class Census:
     occurs: dict[str, Bools] = field(default_factory=dict)  # By factor and level, in usable rows.
     cautions: frozenset[str] = frozenset()
     label_kinds: frozenset[tuple[str, str]] = frozenset()
+    cluster_names: dict[str, list[Any]] = field(default_factory=dict)  # The first, by column.
 
     def __add__(self, other: Census) -> Census:
         occurs = {name: each | self.occurs.get(name, False) for name, each in other.occurs.items()}
@@ -77,6 +79,13 @@ class Census:
             self.occurs | occurs,
             self.cautions | other.cautions,
             self.label_kinds | other.label_kinds,
+            self.cluster_names
+            | {
+                column: list(
+                    dict.fromkeys([*self.cluster_names.get(column, ()), *names[:COMPARED_LEVELS]])
+                )[:COMPARED_LEVELS]
+                for column, names in other.cluster_names.items()
+            },
         )
 
     @property
@@ -107,6 +116,7 @@ class _Encoder:
             {name: count > 0 for name, count in counts.items()},
             frozenset(rows.frame.cautions),
             frozenset((n, kind_of(each)) for n, each in labels.items() if not is_blank(each)),
+            rows.frame.cluster_names,
         )
 
     def fold(

@@ -180,7 +180,8 @@ def _schema(
     design = code_terms(terms, shapes, contrasts, every_level)
     computed = computed_columns(variables)
     forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}
-    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, forms)
+    twins = inputs.source.header.twins
+    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, forms, twins)
 
 
 def _levels(name: str, seen: Seen, variable: Variable) -> tuple[Any, ...]:

@@ -55,6 +55,7 @@ def slopes(
         variable.require_row_wise(schema.names, "for slopes")
     if not isinstance(at, Mapping):
         raise DataError("at= must map inputs to values, as in at={'x': [1, 2]}.")
+    at = schema.fixed(at)
     for name in at:
         _require(name, schema.columns, "at")
     groups, labels = _grouping(rows, by)
@@ -113,7 +114,7 @@ def _targets(schema: Schema, wanted: str | Sequence[str] | None) -> list[str]:
                 found.setdefault(column, {column})
     if wanted is None:
         return [name for name in found if len(levels.get(name, ())) <= LEVELS_BY_DEFAULT]
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    wanted = list(map(schema.input_named, [wanted] if isinstance(wanted, str) else wanted))
     for name in wanted:
         _require(name, sorted(set().union(*found.values())), "variables")
     return [name for each in wanted for name, spellings in found.items() if each in spellings]

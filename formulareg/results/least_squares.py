@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from formulareg.design.remarks import cluster_notes
 from formulareg.errors import DataError
 from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
 from formulareg.inference.fit import Fit
@@ -83,6 +84,9 @@ class LeastSquaresResult(InferentialResult):
         model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
         if cluster is not None:
             data = data.clustered(model.clusters)
+            record = replace(
+                record, notes=(*dict.fromkeys([*record.notes, *cluster_notes(data.rows)]),)
+            )
         return self._fitted(replace(record, model=model, data=data, facts={}))
 
     def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from formulareg.results.base import Result
 from formulareg.results.predicting import level_counts
 from formulareg.results.record import UNSAVED_VALUES, Record, Search, fact
 from formulareg.results.several import several
-from formulareg.saved import files, format1
+from formulareg.saved import files, format1, format1_columns
 from formulareg.saved.records import FIGURES
 from formulareg.saved.values import Decoder, Encoder, Unsavable
 
@@ -112,7 +112,8 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     """
     version, saved = files.read(path)
     try:
-        return several(_results(format1.upgraded(saved) if version == 1 else saved, env or {}))
+        saved = format1.upgraded(saved) if version == 1 else saved
+        return several(_results(saved, env or {}, version))
     except FormularegError:
         raise
     except (AttributeError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as bad:
@@ -122,7 +123,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
         ) from bad
 
 
-def _results(saved: dict[str, Any], env: Mapping[str, Any]) -> list[Result]:
+def _results(saved: dict[str, Any], env: Mapping[str, Any], version: int) -> list[Result]:
     if absent := [name for name in saved["needs"] if name not in env]:
         raise DataError(
             f"This model's formula uses {listing(absent)}, which a file cannot hold. "
@@ -130,6 +131,7 @@ def _results(saved: dict[str, Any], env: Mapping[str, Any]) -> list[Result]:
         )
     decode = Decoder(saved["shared"]).decode
     schema, tally = decode(saved["schema"]), decode(saved["row_counts"])
+    schema = format1_columns.upgraded(schema) if version == 1 else schema
     names = scope.Restricted({name: env[name] for name in saved["needs"]} | schema.names)
     variables = {name: _respaced(each) for name, each in schema.variables.items()}
     bound = scope.bind((each.expression for each in variables.values()), names, schema.columns)

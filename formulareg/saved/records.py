@@ -34,9 +34,12 @@ _LINEAR = _keys("notes", coefficients="coef", remainders="coef_remainder", alias
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "schema": (
         Schema,
-        _keys("responses offsets variables design", constants="names", columns="forms"),
+        _keys("responses offsets variables design twins", constants="names", columns="forms"),
     ),
-    "column": (Form, _keys("kind content", time_zone="zone", order="order")),
+    "column": (
+        Form,
+        _keys("kind content order", time_zone="zone", untrimmed_levels="kept", untrimmed="exact"),
+    ),
     "variable": (Variable, _keys("expression learned categorical width in_days row_wise medians")),
     "expression": (Expression, _keys("name columns code")),
     "design": (Design, _keys("terms levels", blocks="pieces")),

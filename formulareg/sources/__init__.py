@@ -105,7 +105,7 @@ def excel_file(
 ) -> Source:
     """A sheet of a workbook, by its name or its number from 0, as data for any function.
 
-    The other options are those of `csv_file`.
+    By default it is the first sheet that holds numbers. The other options are those of `csv_file`.
     """
     return open_files(**locals())
 

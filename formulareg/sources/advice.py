@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -23,17 +24,7 @@ _DATE = re.compile(
     rf"(?i)(\d{{1,4}}([-/.]\d{{1,4}}){{2}}|(\w+, )?(\d+\W*{_MONTH}|{_MONTH}\W+\d+)\W*\d\d+)\b.*"
 )
 _DATE_FORMATS = ("%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y")  # pandas guesses others.
-
-
-def _notation(point: str, group: str) -> tuple[str, str]:
-    """The options that read numbers with these marks, and what they then read."""
-    options = [f"decimal={point!r}"] * (point != ".") + [f"thousands={group!r}"] * bool(group)
-    whole = rf"\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+" if group else r"\d*"
-    return ", ".join(options), rf"[-+]?(?=.?\d)({whole})([{point}]\d*)?([eE][-+]?\d+)?"
-
-
-_GROUPS = ("", *",.' ’\xa0\u202f")
-_NOTATIONS = dict(_notation(point, group) for point in ".," for group in _GROUPS if group != point)
+_EUROPEAN = "decimal=',', thousands='.'"
 
 
 def refuse_numbers_as_text(name: str, distinct: Sequence[Any], codes: np.ndarray) -> None:
@@ -52,55 +43,59 @@ def refuse_numbers_as_text(name: str, distinct: Sequence[Any], codes: np.ndarray
 
 
 def not_numbers(name: str, distinct: Sequence[Any]) -> DataError:
+    """The error, with the options under which the fewest of the values stay unread."""
     values = pd.Series(np.asarray(distinct, dtype=object), dtype=object).astype(str)
     odd = values[pd.to_numeric(values, errors="coerce").isna()].tolist()
-    sample = [*odd[:SAMPLED], *values[:SAMPLED].tolist()]
-    as_factor = f"If its values are categories, write C({name}) among the predictors."
-    dates = [text for text in sample if _DATE.fullmatch(text)]
-    readers = _date_readers(dates) if 2 * len(dates) > len(sample) else {}
-    readers = {
-        way: [*unread, *(t for t in sample if t not in dates)] for way, unread in readers.items()
-    }
-    remedy = "If they are dates, read the file with {}, or use pandas.to_datetime. "
-    if not readers:
-        readers = {
-            way: [t for t in sample if not re.fullmatch(form, t)]
-            for way, form in _NOTATIONS.items()
-        }
-        remedy = "If they are numbers, read the file with {}. "
-    fewest = min(map(len, readers.values()))
-    ways = [way for way, strays in readers.items() if len(strays) == fewest]
-    strays = list(dict.fromkeys(readers[ways[0]]))
+    sample = list(dict.fromkeys([*odd[:SAMPLED], *values[:SAMPLED]]))
+    dated = 2 * sum(map(bool, map(_DATE.fullmatch, sample))) > len(sample)
+    unread = _dates_unread(sample) if dated else _numbers_unread(sample)
+    strays = min(unread.values(), key=len)
+    ways = [way for way, left in unread.items() if left == strays]
+    problem = f"text that is not a number: {listing(strays or odd)}"
     if not odd:
+        problem = f"numbers stored as text, such as {listing(values, 3)}"
         remedy = f"For one slope, write as.numeric({name}) or convert the column."
-        if (way := "decimal=',', thousands='.'") in ways and any("." in text for text in sample):
-            remedy = f"If the points group thousands, use csv_file(path, {way}); else convert it."
-        shown = listing(values, 3)
-        return DataError(f"{name} holds numbers stored as text: {shown}. {remedy} {as_factor}")
-    # A way that only adds a mark to another which reads as much is no further choice.
-    ways = [
-        way for way in ways if not any(way != other and way.startswith(other) for other in ways)
-    ]
-    remedy = remedy.format(" or ".join(f"csv_file(path, {way})" for way in ways)) if ways[0] else ""
-    if "decimal=','" in ways:
-        remedy += "Add thousands='.' where points group the digits. "
-    if strays:
-        remedy += (
-            f"Correct {listing(strays, 3) if remedy else 'those values'}, or if they mean missing "
-            f"use csv_file(path, na_values={strays[:8]}) or pandas.to_numeric. "
-        )
-    shown = listing(strays if strays and ways[0] else odd)
-    return DataError(f"{name} holds text that is not a number: {shown}. {remedy}{as_factor}")
+        if _EUROPEAN in ways and "." in "".join(sample):
+            remedy = (
+                f"If points group the digits, use csv_file(path, {_EUROPEAN}), else convert it."
+            )
+    else:
+        missing = f"na_values={strays[:8]}" * bool(strays)
+        # A way that only adds a mark to another is no further choice.
+        ways = [way for way in ways if sum(map(way.startswith, ways)) == 1]
+        calls = (f"csv_file(path, {', '.join(filter(None, (way, missing)))})" for way in ways)
+        unless = "Correct those, or if they mean missing" if strays else "If they are numbers,"
+        unless = "If they are dates," if dated and not strays else unless
+        remedy = f"{unless} use {' or '.join(calls)}"
+        remedy += " (with thousands='.' if points group digits)" * (ways == ["decimal=','"])
+        remedy += f"; in a frame, pandas.to_{'datetime' if dated else 'numeric'}."
+    return DataError(
+        f"{name} holds {problem}. {remedy} If its values are categories, write C({name}) among the "
+        "predictors."
+    )
 
 
-def _date_readers(dates: list[str]) -> dict[str, list[str]]:
-    """For each likely format, the dates that it does not read."""
-    # Asked of an unambiguous date, pandas warns if it is told the other order.
-    first = re.sub(r"^\d\d?([-/.])\d\d?(?=\1\d{4})", r"01\g<1>02", dates[0])
+def _numbers_unread(sample: list[str]) -> dict[str, list[str]]:
+    """By the options for each way to write numbers."""
+    unread = {}
+    for point, group in product(".,", ("", *",.' ’\xa0\u202f")):
+        options = [f"decimal={point!r}"] * (point != ".") + [f"thousands={group!r}"] * bool(group)
+        whole = rf"\d*|[1-9]\d{{0,2}}([{group}]\d{{3}})+" if group else r"\d*"
+        number = re.compile(rf"[-+]?(?=.?\d)({whole})([{point}]\d*)?([eE][-+]?\d+)?")
+        if group != point:
+            unread[", ".join(options)] = [text for text in sample if not number.fullmatch(text)]
+    return unread
+
+
+def _dates_unread(sample: list[str]) -> dict[str, list[str]]:
+    """By the option for each likely format."""
+    first = next(filter(_DATE.fullmatch, sample))
+    # Asked of a date that can be read in only one order, pandas warns of the other.
+    first = re.sub(r"^\d\d?([-/.])\d\d?(?=\1\d{4})", r"01\g<1>02", first)
     orders = (False, True) if re.match(r"01[-/.]02", first) else (False,)
-    guesses = [guess_datetime_format(first, dayfirst=order) for order in orders]
-    readers = {}
-    for form in dict.fromkeys(filter(None, [*guesses, *_DATE_FORMATS])):
-        unread = pd.to_datetime(dates, format=form, errors="coerce", utc=True).isna()
-        readers[f"date_format={form!r}"] = np.array(dates)[unread].tolist()
-    return readers if min(map(len, readers.values())) < len(dates) else {"date_format=...": []}
+    unread = {}
+    for form in filter(None, [*(guess_datetime_format(first, o) for o in orders), *_DATE_FORMATS]):
+        failed = pd.to_datetime(sample, format=form, errors="coerce", utc=True).isna()
+        if not failed.all():
+            unread[f"date_format={form!r}"] = list(compress(sample, failed))
+    return unread or {"date_format='...'": []}

@@ -77,9 +77,11 @@ class Options:
     def as_text(self, cells: Any, kept: tuple[str, ...] = (), missing: tuple[str, ...] = ()) -> Any:
         """The cells, null where `missing`. Such a word is still there only if quoted or padded."""
 
+        known = set(kept)
+
         def spell(cell: str) -> str | None:
             word = cell.strip()
-            if cell in kept or word in kept:
+            if cell in known or word in known:
                 return cell
             if word in (*missing, *self.na_values) or (word != cell and word in MISSING):
                 return None

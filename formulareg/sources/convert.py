@@ -71,6 +71,22 @@ def from_arrow(column: Any, spelling: Spelling = TRIMMED) -> Any:
     return pd.arrays.ArrowExtensionArray(column)
 
 
+def as_labels(value: Any, spelling: Spelling = TRIMMED) -> Any:
+    """What a user names levels with, as it must be to meet a column: text is trimmed."""
+    if isinstance(value, str):
+        return spelling(value) or ""
+    if isinstance(value, dict):
+        return {as_labels(key, spelling): each for key, each in value.items()}
+    if isinstance(value, list | tuple | set):
+        labels = [as_labels(each, spelling) for each in value]
+        if any(
+            isinstance(a, str) and (a != b or not b) for a, b in zip(value, labels, strict=True)
+        ):
+            return [label for label in dict.fromkeys(labels) if label != ""]
+        return value
+    return converted(value, spelling) if getattr(value, "ndim", 0) == 1 else value
+
+
 def _tidied(text: Any, spelling: Spelling) -> Any:
     tidy = not spelling.kept and all(map(is_tidy, text.chunks))
     return text if tidy else respelled(text, spelling)

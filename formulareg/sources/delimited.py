@@ -20,7 +20,7 @@ from pyarrow import csv
 from formulareg.errors import DataError
 from formulareg.sources.cells import Options
 from formulareg.sources.files import File
-from formulareg.sources.layout import FIRST_LINES, Layout
+from formulareg.sources.layout import FIRST_LINES, Layout, refuse_totals
 from formulareg.sources.text import bytes_of
 
 RUN_BYTES = 2**21  # With its cells, a run stays in the processor's cache.
@@ -56,14 +56,15 @@ class Delimited:
     def runs(self) -> Iterator[Run]:
         size = min(max(self.file.size // 2 + 1, RUN_BYTES // 4), RUN_BYTES)
         size = min(max(size, COLUMN_BYTES * len(self.header.names)), LONGEST_BYTES)
-        line = self.layout.lines + 1
+        line, run = self.layout.lines + 1, Run(b"", 0)
         with self._opened(self.line_end) as text:
             text.read(self.start)
             while rows := (text.read(size) + text.readline()).encode():
                 if b'"' in rows and not self._quotes_pair_up(rows):
                     rows = self._with_quotes_closed(Run(rows, line), text)
-                yield Run(rows, line)
+                yield (run := Run(rows, line))
                 line += int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord(self.line_end)))
+        refuse_totals(self.file.path, run.text)
 
     def cells(self, run: Run, places: Sequence[int], missing: Sequence[str]) -> list[Any]:
         """These columns as Arrow text, with nulls for the `missing` words that are not quoted."""

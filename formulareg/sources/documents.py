@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from formulareg.errors import DataError, did_you_mean, listing, warn
 from formulareg.sources.cells import Options
 from formulareg.sources.files import File, FileSource
-from formulareg.sources.layout import FIRST_LINES, Layout
+from formulareg.sources.layout import FIRST_LINES, Layout, refuse_totals
 from formulareg.sources.table import Table
 from formulareg.sources.text import Header
 
@@ -23,15 +24,7 @@ class Sheet:
 
     def __init__(self, file: File, options: Options) -> None:
         self.file, self.decimal = file, options.decimal or "."
-        with file.reading(Exception), pd.ExcelFile(file.path, engine="calamine") as book:
-            name, numbered = options.sheet or 0, {str(n): s for n, s in enumerate(book.sheet_names)}
-            name = name if name in book.sheet_names else numbered.get(str(name), name)
-            if name not in book.sheet_names:
-                raise DataError(
-                    f"{file.path} has no sheet {name!r}.{did_you_mean(name, book.sheet_names)} "
-                    f"Its sheets are {listing(book.sheet_names, 12)}."
-                )
-            grid = book.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
+        name, grid = _sheet(file, options.sheet)
         skip = options.skip or 0
         first = enumerate(map(self._written, grid[skip : skip + FIRST_LINES]), skip + 1)
         self.layout = Layout.of_rows({at: row for at, row in first if any(row)}, options)
@@ -39,15 +32,20 @@ class Sheet:
         if len(self.header.names) != grid.shape[1]:
             raise DataError(f"{file.path} has {grid.shape[1]} columns. Give names= one for each.")
         self.grid = grid[self.layout.lines :]
+        last = (",".join(self._written(row)) for row in self.grid[-FIRST_LINES:])
+        refuse_totals(file.path, "\n".join(last).encode())
         # A code such as 01 that the sheet holds as text stays text.
         marked = not (options.decimal or options.thousands)
         texts = (all(isinstance(cell, str) for cell in column) for column in self.grid.T)
         self.text_columns = [at for at, is_text in enumerate(texts) if is_text and marked]
 
     def _written(self, cells: Any) -> list[str]:
-        """pandas gives NaN for an error such as #DIV/0!."""
+        """A whole number is stored as a float, and an error has a value such as #DIV/0!."""
         return [
-            str(c).replace(".", self.decimal) if isinstance(c, float) else str(c) for c in cells
+            repr(cell).removesuffix(".0").replace(".", self.decimal)
+            if isinstance(cell, float)
+            else str(getattr(cell, "value", cell))
+            for cell in cells
         ]
 
     def runs(self) -> Iterator[Any]:
@@ -62,6 +60,28 @@ class Sheet:
 
     def blank_rows(self, run: Any) -> int:
         return int((run == "").all(axis=1).sum())
+
+
+def _sheet(file: File, wanted: str | int | None) -> tuple[str, np.ndarray]:
+    """Its name and its cells. By default it is the first with numbers, and so not a cover."""
+    from python_calamine import load_workbook
+
+    with file.reading(Exception), open(file.path, "rb") as stream:
+        book = load_workbook(stream)
+        every = book.sheet_names
+        names = [n for n in every if wanted in (n, None)]
+        names = names or [n for number, n in enumerate(every) if str(number) == str(wanted)]
+        if not names:
+            raise DataError(
+                f"{file.path} has no sheet {wanted!r}.{did_you_mean(wanted, every)} Its sheets "
+                f"are {listing(every, 12)}."
+            )
+        for name in [*names, *names[:1] * bool(names[1:])]:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+            if any(isinstance(cell, float | int) for row in rows for cell in row):
+                break
+    return name, np.array(rows, object)
 
 
 class LabelledSource(FileSource):

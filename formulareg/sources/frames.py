@@ -130,8 +130,9 @@ def _own_column(name: str, values: Any) -> Any:
         column = np.array(values)
     except ValueError:
         column = np.empty((0, 0))
-    if column.dtype.kind in "US" and not isinstance(values, np.ndarray):
-        column = np.array(values, dtype=object)  # Otherwise NaN would become the text "nan".
+    rounded = column.dtype.kind == "f" and isinstance(values, list) and (abs(column) > 2**53).any()
+    if rounded or (column.dtype.kind in "US" and not isinstance(values, np.ndarray)):
+        column = np.array(values, dtype=object)  # Or long ids would merge, and NaN become "nan".
     if column.ndim == 2 and column.shape[1] == 1:
         return column[:, 0]
     if column.ndim > 1:

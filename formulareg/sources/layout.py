@@ -84,6 +84,14 @@ class Layout:
         return Header([self.names[0] or "Unnamed: 0", *self.names[1:]])
 
 
+def refuse_totals(place: str, rows: bytes) -> None:
+    """Refuse a last row that is labelled as the total, unless other rows have that label too."""
+    last = rows[-1000:].rstrip(b"\r\n ,;\t|").splitlines()[-1:]
+    label = re.match(rb"(?i)[\W]*((grand )?totals?|sum)\W*[,;|\t].*\d", b"".join(last))
+    if label and rows.count(label[1]) == 1:
+        raise DataError(f"The last row of {place} seems to hold totals, and not data. Remove it.")
+
+
 def _split(lines: list[str], delimiter: str, skip: int) -> dict[int, Row]:
     """The rows that are not blank, by the number of the line on which each ends."""
     reader, rows = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True), {}

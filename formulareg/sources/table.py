@@ -88,7 +88,7 @@ class Source(ABC):
     def expecting(self, spellings: Mapping[str, Spelling], apart: Collection[str]) -> Self:
         """The same rows, as a fitted model reads them."""
         source = copy.copy(self)
-        source.spellings, source.apart = spellings, apart
+        source.spellings, source.apart = {**self.spellings, **spellings}, {*self.apart, *apart}
         return source
 
     def require_distinct(self, names: Sequence[str]) -> None:

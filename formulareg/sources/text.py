@@ -60,11 +60,12 @@ class Spelling:
 
     @cached_property
     def _levels(self) -> dict[str, str]:
-        return {trimmed(level): level for level in self.kept} | {each: each for each in self.kept}
+        alike = {word: level for level in self.kept if (word := trimmed(level))}
+        return alike | {level: level for level in self.kept}
 
     def __call__(self, cell: str) -> str | None:
-        if self.exact or cell in self.kept:
-            return cell
+        if self.exact or cell in self._levels:
+            return cell if self.exact else self._levels[cell]
         return self._levels.get(word := trimmed(cell), word or None)
 
 

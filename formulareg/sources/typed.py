@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from formulareg.sources import files as disk
 from formulareg.sources.cells import MISSING, NUMBER, Options, common_type, matches
 from formulareg.sources.files import FileSource, in_parallel
 from formulareg.sources.table import Table
-from formulareg.sources.text import bytes_of
+from formulareg.sources.text import Spelling, bytes_of
 
 if TYPE_CHECKING:
     from formulareg.sources.delimited import Delimited
@@ -65,6 +65,11 @@ class TypedSource(FileSource):
         self.found: dict[str, Found] = {}
         self.text = set(self.require(options.text))
         self.formats = self._date_formats(options.date_format)
+
+    def expecting(self, spellings: Mapping[str, Spelling], apart: Collection[str]) -> Self:
+        """Spaces in such files never counted, unless the model names a value that has them."""
+        loose = {name: each if each.kept else Spelling() for name, each in spellings.items()}
+        return super().expecting(loose, apart)
 
     def _date_formats(self, given: str | Mapping[str, str] | None) -> dict[int, str]:
         """By the column's place. A format that also reads numbers must fit one column alone."""

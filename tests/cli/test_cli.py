@@ -179,6 +179,68 @@ def test_check(run, simulated):
 
 
 def test_file_options_are_named_as_flags(run):
-    assert "with --decimal ," in run("fit", "y ~ x", "-", stdin="y;x\n1,5;1\n2,5;2\n4,5;3\n")[2]
+    assert "use --decimal ," in run("fit", "y ~ x", "-", stdin="y;x\n1,5;1\n2,5;2\n4,5;3\n")[2]
     codes = "y,g\n1,01\n2,01\n5,1\n7,1\n"
     assert "C(g)[T.1]" in run("fit", "y ~ C(g)", "-", "--text", "g", stdin=codes)[1]
+
+
+@pytest.mark.parametrize(
+    "cells, advice, flags",
+    [
+        ("1 2 4 ? 5", "--na-values '?'", ["--na-values", "?"]),
+        ("980 1.020 1.500", "--thousands .", ["--thousands", "."]),
+        (
+            "13/01/2024 14/01/2024 20/02/2024",
+            "--date-format %d/%m/%Y",
+            ["--date-format", "x=%d/%m/%Y"],
+        ),
+    ],
+)
+def test_advice_is_in_flags(run, cells, advice, flags):
+    text = "y;x\n" + "".join(f"{at};{cell}\n" for at, cell in enumerate(cells.split()))
+    status, _, errors = run("fit", "y ~ x", "-", stdin=text)
+    assert status == 1 and advice in errors and "csv_file" not in errors
+    assert run("fit", "y ~ x", "-", *flags, stdin=text)[0] == 0
+
+
+def test_sheets_and_names(run, simulated):
+    simulated.to_excel("book.xlsx", sheet_name="ads", index=False)
+    simulated.to_csv("bare.csv", header=False, index=False)
+    expected = run("fit", FORMULA, "data.csv")
+    assert run("fit", FORMULA, "book.xlsx", "--sheet", "ads") == expected
+    assert run("fit", FORMULA, "bare.csv", "--names", ",".join(simulated)) == expected
+    assert "--sheet does not apply" in run("fit", FORMULA, "data.csv", "--sheet", "ads")[2]
+
+
+@pytest.mark.parametrize("data", ["*.csv", "."])
+def test_a_model_is_not_saved_over_any_of_the_data(run, data):
+    assert "overwrite" in run("fit", FORMULA, data, "--save", "data.csv")[2]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+def test_output_that_is_cut_short_is_an_error(run):
+    import resource
+
+    run("fit", FORMULA, "data.csv", "--save", "m.json")
+    with open("out.csv", "wb") as output:
+        process = subprocess.run(
+            [*COMMAND, "predict", "m.json", "data.csv"],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONDONTWRITEBYTECODE": "1"},
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+        )
+    assert process.returncode == 1 and len(process.stderr.splitlines()) == 1
+
+
+def test_kept_columns_are_unchanged_or_refused(run):
+    run("fit", "sales ~ TV", "data.csv", "--save", "m.json")
+    cells = {"month": pd.Period("2024-01"), "wait": pd.Timedelta("1D 2h"), "id": " 007", "na": "NA"}
+    others = {"TV": 1, "items": [1, 2], "blob": b"\xff"}
+    pd.DataFrame([cells | others]).to_parquet("new.parquet")
+    printed = run("predict", "m.json", "new.parquet", *(f"--keep={name}" for name in cells))[1]
+    assert exactly(printed).iloc[0, :4].tolist() == list(map(str, cells.values()))
+    assert '" 007","NA"' in printed
+    for name in ("items", "blob"):
+        status, printed, errors = run("predict", "m.json", "new.parquet", "--keep", name)
+        assert (status, printed) == (1, "") and f"--keep {name}" in errors

@@ -14,35 +14,13 @@ import pytest
 
 import formulareg as fr
 from formulareg import csv_file
-from formulareg.sources import delimited, files, open_source
+from formulareg.sources import delimited, open_source
 from tests.chunked import assert_close, assert_same_fit, sample
 
 CLEAN = "y,x,g\n2.5,1,a\n5.5,2,a\n4.5,3,b\n9.5,4,b\n8.5,5,c\n13.5,6,c\n12.5,7,a\n20.5,8,b\n"
 HEADER, *ROWS = CLEAN.splitlines()
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 LONG = "y,x,g\n" + "".join(f"{i % 7}.5,{i % 5},{i % 3}\n" for i in range(3000))
-
-
-@pytest.fixture(params=["small", "streamed"])
-def size(request, monkeypatch):
-    """Runs a test with files read whole, and again with the same files taken for large."""
-    if request.param == "streamed":
-        monkeypatch.setattr(files, "SMALL_BYTES", -1)
-        monkeypatch.setattr(files, "MOST_CHUNK_ROWS", 150)
-        monkeypatch.setattr(delimited, "RUN_BYTES", 1500)
-        monkeypatch.setattr(delimited, "COLUMN_BYTES", 0)
-    return request.param
-
-
-@pytest.fixture
-def write(tmp_path):
-    def written(content, name="data.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return written
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def fit(
     alpha: float,
     ax: Any,
 ) -> Any:
-    inputs = Inputs([result], at)
+    inputs, (x, by) = Inputs([result], at), map(result._record.schema.input_named, (x, by))
     groups = None if by is None else inputs.named(by, "by").groups(inputs.at.get(by))
     along = inputs.moving(x, "x", by)
     sweep, (held, notes) = along.sweep(CURVE_STEPS), inputs.held(along.name, by)
@@ -94,7 +94,7 @@ def plot_fits(
 def surface(
     result: Result, x: str | None, y: str | None, at: Mapping[str, Any] | None, ax: Any
 ) -> Any:
-    inputs = Inputs([result], at)
+    inputs, (x, y) = Inputs([result], at), map(result._record.schema.input_named, (x, y))
     first = inputs.moving(x, "x", y)
     second, shown = inputs.moving(y, "y", first.name), first.shown
     across, up = first.sweep(SURFACE_STEPS), second.sweep(SURFACE_STEPS)

@@ -190,6 +190,8 @@ class Inputs:
                 self._inputs |= {name: Input(name, shown) for name in new}
         if not isinstance(at, Mapping | None):
             raise DataError(f"at must map inputs to values, as in {{'x': 1}}, not {at!r}.")
+        for result in results:
+            at = result._record.schema.fixed(at or {})
         self.at = {self.named(name, "at").name: value for name, value in (at or {}).items()}
 
     def named(self, name: str, argument: str) -> Input:
