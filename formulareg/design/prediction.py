@@ -13,7 +13,7 @@ from formulareg.design.frame import Roles, read_weights
 from formulareg.design.schema import Schema
 from formulareg.design.unseen import LevelCounts, Unseen, unseen_rows
 from formulareg.errors import DataError, check_choice, warn
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
@@ -56,10 +56,16 @@ class Predictor:
         for caution in rows.frame.cautions:
             warn(caution)
         weights = self._weights(table)
-        for places, batch in batches(rows, self.counts or {}, self.block_rows):
+
+        def enter(places: Ints | slice, batch: Block | Unseen) -> None:
             measured = self.measure(batch, None if weights is None else weights[places])
             offset = (batch if isinstance(batch, Block) else batch.block).offset
             values[:, places] = measured if offset is None else measured + offset
+
+        for each in batches(rows, self.counts or {}, self.block_rows):
+            enter(*each)
+        if self.schema.fills and len(places := _filled_among(rows, np.isnan(values[0]))):
+            enter(places, Unseen(rows, places, {}))  # A filled value may take a row off the span.
         return values
 
     def _weights(self, table: Table) -> Floats | None:
@@ -85,6 +91,15 @@ def batches(
         yield span if rows.kept is None else rows.kept[span], block
     if rows.unseen:
         yield from unseen_rows(rows, np.arange(len(rows.frame.table)), rows.unseen, counts)
+
+
+def _filled_among(rows: FrameRows, chosen: Bools) -> Ints:
+    """The places in the table of those chosen rows that had a gap in some input."""
+    places = chosen.nonzero()[0] if rows.kept is None else rows.kept[chosen[rows.kept]]
+    if not len(places):
+        return places
+    inputs = rows.frame.table.select(rows.schema.columns).take(places)
+    return places[inputs.to_frame().isna().any(axis=1).to_numpy()]
 
 
 def require_row_wise(schema: Schema) -> None:

@@ -44,14 +44,14 @@ def _labelled(predictor: Predictor, labels: pd.Index | None, table: Table) -> An
 
 
 def prediction(solution: Any, rows: Block | Unseen) -> Floats:
-    """(m,) Less any offset. NaN off the span, unless the row is averaged over levels."""
+    """(m,) Less any offset. NaN off the span, unless the row is averaged or filled."""
     if isinstance(rows, Block):
         return solution.predict(rows)
     values, off_span = predicted(solution, rows)
     if off_span.any():
         warn(
-            f"The training rows lack some of the combinations that an average over "
-            f"{', '.join(rows.shares)} takes in. It is that of the fit without aliased columns."
+            "Averaging over levels or filling gaps gives some rows a combination that the training "
+            "rows say nothing about. They are predicted by the fit without its aliased columns."
         )
     return values
 

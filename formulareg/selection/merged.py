@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -19,28 +19,42 @@ from formulareg.numerics.rows import Rows
 from formulareg.selection.folds import Folds
 from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored
 
-MOST_CELLS = 250_000_000  # 2 GB for the blocks and the folds' Grams. Past it, folds are refitted.
+MOST_CELLS = 250_000_000  # 2 GB for the blocks and the Grams in use. Past it, folds are refitted.
+KEPT_CELLS = 5_000_000  # If the folds' Grams take more than this and the rows, none is kept.
+
+
+def _cells(rows: Rows) -> tuple[int, int]:
+    """The numbers in a row, and in a Gram."""
+    layout, free = rows.layout, len(Basis.for_rows(rows).free) + rows.layout.outputs
+    held = len(layout.dense) + 2 * len(layout.groups) + layout.outputs
+    return held, free**2 + (layout.width + layout.outputs - free) * held
 
 
 def fits_in_memory(rows: Rows, folds: Folds) -> bool:
-    layout, free = rows.layout, len(Basis.for_rows(rows).free) + rows.layout.outputs
-    held = len(layout.dense) + 2 * len(layout.groups) + layout.outputs
-    gram = free**2 + (layout.width + layout.outputs - free) * held
-    return len(folds.rows) * held + 2 * len(folds) * gram <= MOST_CELLS
+    row, gram = _cells(rows)
+    return len(folds.rows) * row + 4 * len(folds).bit_length() * gram <= MOST_CELLS
 
 
 def fold_fits(rows: Rows, folds: Folds) -> Iterator[tuple[list[Block], list[LeastSquaresSolution]]]:
     """Each fold's blocks, with the solutions from the other folds, or none if they need a refit."""
     blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows)
-    grams = first_grams = [cross_products(basis, each) for each in blocks]
-    whole, first_basis = reduce(add, grams), basis
+    (row, cells), every = _cells(rows), range(len(folds))
+
+    def summer(basis: Basis) -> Callable[[range], Gram]:
+        if len(folds) * cells > max(KEPT_CELLS, 4 * len(folds.rows) * row):
+            return lambda run: cross_products(basis, _joined(blocks[run.start : run.stop]))
+        grams = [cross_products(basis, each) for each in blocks]
+        return lambda run: reduce(add, grams[run.start : run.stop])
+
+    gram_of = first_gram_of = summer(basis)
+    whole, first_basis = gram_of(every), basis
     overflows = not np.isfinite(whole.matrix.trace())  # factorise() reports that.
     if overflows or len(Attempt(basis, whole, column_norms(basis, whole)).weak):
         # Columns that are well conditioned in all the rows are nearly always so in most of them.
         basis = factorise(rows).basis
-        grams = [cross_products(basis, each) for each in blocks]
-    others = _all_but_each(grams)
-    first_others = None if grams is first_grams else _all_but_each(first_grams)
+        gram_of = summer(basis)
+    others = _all_but_each(gram_of, every)
+    first_others = None if gram_of is first_gram_of else _all_but_each(first_gram_of, every)
     with progress.bar("Cross-validating", len(folds), "fold") as advance:
         for fold, gram in enumerate(others):
             training = _Others(blocks, fold)
@@ -73,16 +87,31 @@ def _blocks_by_fold(rows: Rows, folds: Folds) -> list[list[Block]]:
     return blocks
 
 
-def _all_but_each(grams: Sequence[Gram], outside: Gram | None = None) -> Iterator[Gram]:
+def _all_but_each(
+    gram_of: Callable[[range], Gram], folds: range, outside: Gram | None = None
+) -> Iterator[Gram]:
     """Each sum of all but one, by halves. Subtracting from the total would lose digits."""
-    if len(grams) == 1:
+    if len(folds) == 1:
         assert outside is not None
         yield outside
         return
-    halves = grams[: len(grams) // 2], grams[len(grams) // 2 :]
+    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
     for half, other in (halves, halves[::-1]):
-        total = reduce(add, other)
-        yield from _all_but_each(half, total if outside is None else outside + total)
+        total = gram_of(other)
+        yield from _all_but_each(gram_of, half, total if outside is None else outside + total)
+
+
+def _joined(by_fold: list[list[Block]]) -> Iterator[Block]:
+    """Small folds are joined, since a pass costs much for each block."""
+    waiting: list[Block] = []
+    count = 0
+    for block in chain(*by_fold):
+        waiting.append(block)
+        if (count := count + len(block)) >= block.layout.block_rows // 2:
+            yield concatenate(waiting)
+            waiting, count = [], 0
+    if waiting:
+        yield concatenate(waiting)
 
 
 class _Others(Rows):
@@ -106,13 +135,4 @@ class _Others(Rows):
         return concatenate(list(self.blocks())).take(rows)
 
     def blocks(self) -> Iterator[Block]:
-        waiting: list[Block] = []
-        count = 0
-        # Small folds are joined, since a pass costs much for each block.
-        for block in chain(*self.by_fold[: self.fold], *self.by_fold[self.fold + 1 :]):
-            waiting.append(block)
-            if (count := count + len(block)) >= self.layout.block_rows // 2:
-                yield concatenate(waiting)
-                waiting, count = [], 0
-        if waiting:
-            yield concatenate(waiting)
+        return _joined(self.by_fold[: self.fold] + self.by_fold[self.fold + 1 :])

@@ -1,9 +1,12 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import formulareg as fr
+from formulareg.cli import main
 from formulareg.sklearn import FormulaRegressor
 from tests.chunked import assert_same_fit, in_chunks
 
@@ -85,6 +88,31 @@ def test_gaps_where_training_had_none(data, method):
     assert result.predict({"z": [None], "h": [None]}).notna().all()
     with pytest.raises(fr.DataError, match="'new'"):
         result.predict(same)
+
+
+def test_a_filled_value_may_leave_the_span(data):
+    with pytest.warns(fr.FormularegWarning, match="Aliased"):
+        result = fr.fit("y ~ z + twice", data.assign(twice=2 * data.z), missing="fill")
+    with pytest.warns(fr.FormularegWarning, match="without its aliased columns"):
+        found = result.predict({"z": [1.0, 1.0], "twice": [None, 5.0]}, "confidence")
+    assert_allclose(found[:1], fr.fit("y ~ z", data).predict({"z": [1.0]}, "confidence"))
+    assert found.loc[1].isna().all()
+
+
+def test_the_command_line(data, tmp_path, capsys):
+    train, test, model = (str(tmp_path / name) for name in ("train.csv", "test.csv", "m.json"))
+    new = data[:9].assign(g="new")
+    data.to_csv(train, index=False)
+    new.to_csv(test, index=False)
+    expected = fr.fit("y ~ x + g", data, missing="fill")
+    assert main(["fit", "y ~ x + g", train, "--missing", "fill", "--save", model]) == 0
+    capsys.readouterr()
+    assert main(["predict", model, test, "--unseen", "average"]) == 0
+    found = pd.read_csv(io.StringIO(capsys.readouterr().out)).fit
+    assert_allclose(found, expected.predict(new, unseen="average"))
+    options = "--missing fill --unseen average --format json".split()
+    assert main(["compare", "y ~ x + g", train, "--test", test, *options]) == 0
+    assert f"{expected.evaluate(new, unseen='average').mse:.12f}"[:8] in capsys.readouterr().out
 
 
 def test_weights_offsets_and_clusters_are_not_filled(data):

@@ -106,6 +106,11 @@ def test_a_huge_factor_with_absent_levels(terms):
     assert check(fr.Model(f"y ~ {terms}"), data, 3).n_unseen > 20
 
 
+def test_folds_whose_cross_products_are_not_kept(table, monkeypatch):
+    monkeypatch.setattr(merged, "KEPT_CELLS", 0)
+    check(fr.Model("y ~ a + C(year) + h"), table, 30)
+
+
 @pytest.mark.parametrize("most_cells", [merged.MOST_CELLS, 0])
 def test_many_blocks_of_a_raw_cubic(monkeypatch, most_cells):
     monkeypatch.setattr(merged, "MOST_CELLS", most_cells)
