@@ -14,7 +14,7 @@ from formulareg.design.teaching import skipping_none
 from formulareg.design.variables import Variable
 from formulareg.formula.expression import Expression
 from formulareg.formula.sample import Measure, Sample
-from formulareg.formula.spelling import display_name
+from formulareg.formula.spelling import written
 from formulareg.numerics.arrays import Floats
 from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Table
@@ -34,7 +34,7 @@ def fillable(variable: Variable, example: Table) -> list[str]:
 
 
 def indicator(column: str) -> Expression:
-    return Expression(f"is.na({display_name(column)})", (column,))
+    return Expression(f"is.na({written(column)})", (column,))
 
 
 def learn_medians(

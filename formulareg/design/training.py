@@ -24,6 +24,7 @@ from formulareg.design.variables import Values, Variable, computed_columns, lear
 from formulareg.errors import DataError
 from formulareg.formula import scope
 from formulareg.formula.parse import Formula, Term, parse
+from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
@@ -152,10 +153,38 @@ def _fill(
             )
 
 
-def indicator_terms(term: Term, variables: Mapping[str, Variable]) -> list[Term]:
-    """The indicators that a term brings along: one for each of its inputs that was filled."""
-    columns = (column for name in term for column in variables[name].medians or ())
-    return [(name,) for column in columns if (name := indicator(column).name) in variables]
+def with_indicators(terms: tuple[Term, ...], variables: Mapping[str, Variable]) -> tuple[Term, ...]:
+    """The terms, and an indicator for each of their inputs that had gaps to fill."""
+    columns = (c for term in terms for name in term for c in variables[name].medians or ())
+    added = ((name,) for column in columns if (name := indicator(column).name) in variables)
+    return tuple(dict.fromkeys([*terms, *added]))
+
+
+def same_span_in_any_part(schema: Schema) -> bool:
+    """Whether what the variables learn leaves the span of the design as it is.
+
+    Centring, scaling or orthogonalising a variable only mixes into its term the same term
+    without it, so nothing changes if that is in the model too. Likewise a median only mixes in
+    the indicator of the gaps that it fills.
+    """
+    terms = {frozenset(term) for term in schema.design.terms}
+    if any(schema.variables[name].learned for name in (*schema.responses, *schema.offsets)):
+        return False
+    for term in terms:
+        for name in term:
+            variable = schema.variables[name]
+            syntax = variable.expression.syntax
+            alone = len(term) == 1 and syntax.bare_column is not None
+            if not alone and with_indicators(((name,),), schema.variables)[1:]:
+                return False
+            for call, learned in variable.learned.items():
+                if isinstance(learned, Polynomial) and learned.mean is None:
+                    continue  # Raw powers learn nothing.
+                outermost = syntax.texts.get(syntax.tree) == call
+                mixes = isinstance(learned, Affine | Polynomial)
+                if not (outermost and mixes and term - {name} in terms):
+                    return False
+    return True
 
 
 def _schema(
@@ -166,10 +195,11 @@ def _schema(
     every_level: bool,
 ) -> Schema:
     formula = inputs.formula
-    terms = formula.terms
-    if inputs.roles.missing == "fill":
-        added = (each for term in terms for each in indicator_terms(term, variables))
-        terms = tuple(dict.fromkeys([*terms, *added]))
+    terms = (
+        with_indicators(formula.terms, variables)
+        if inputs.roles.missing == "fill"
+        else formula.terms
+    )
     used = {name for term in terms for name in term}
     shapes = {
         name: _levels(name, seen[name], variable) if name in seen else variable.width

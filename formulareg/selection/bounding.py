@@ -46,7 +46,10 @@ class _Search:
         self.order = [min(a.subset - b.subset) for a, b in pairwise(steps)][::-1]
         # The models below a node have a further term, and so a further column unless it is aliased.
         spans, terms = criterion.triangle.spans, space.chosen(steps[0].subset)
-        rank, widths = len(criterion.triangle.fit(terms)[0]), [len(spans[t]) for t in terms]
+        rank, widths = (
+            len(criterion.triangle.fit(criterion.triangle.columns(terms))[0]),
+            [len(spans[t]) for t in terms],
+        )
         self.least_added = int(rank == sum(widths) and all(widths))
 
     def run(self) -> list[Scored]:

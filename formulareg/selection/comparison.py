@@ -15,7 +15,7 @@ from formulareg.errors import DataError, check_choice, warn, warning_once
 from formulareg.fitting import Model
 from formulareg.inference.risk import Risk, share_explained
 from formulareg.numerics.arrays import Bools, Floats
-from formulareg.numerics.folds import FOLDS
+from formulareg.numerics.folds import FOLDS, Folds
 from formulareg.results.base import Result
 from formulareg.results.predicting import Test
 from formulareg.results.scoring import Scores
@@ -28,7 +28,7 @@ from formulareg.selection.candidate import (
     records,
     shared_rows,
 )
-from formulareg.selection.folds import Folds, groups_of, make_folds
+from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
 from formulareg.selection.selecting import candidate_for
 from formulareg.sources import Source, open_source

@@ -8,19 +8,20 @@ from dataclasses import replace
 
 import numpy as np
 
+from formulareg.design.columns import Design
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import batches
 from formulareg.design.unseen import LevelCounts
 from formulareg.errors import quietly
 from formulareg.inference.risk import gaussian
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import ABSORB_FROM
 from formulareg.results.scoring import loss
 from formulareg.selection.candidate import Candidate, Terms
-from formulareg.selection.folds import Folds
 from formulareg.selection.held_out import cross_predict, parts, refitted, scored_weights
-from formulareg.selection.triangles import Triangle, self_contained, upper_factor
+from formulareg.selection.triangles import Triangle, coder, self_contained, upper_factor
 
 MOST_TRIANGLE_COLUMNS = 2500  # Its QR costs the square of this for each row.
 MOST_TRIANGLE_FOLDS = 50  # Each fold holds two triangles, and each candidate visits them all.
@@ -77,7 +78,7 @@ class Information(RefittedInformation):
         self.triangle = Triangle.of(self_contained(candidate.rows))
 
     def __call__(self, terms: Terms) -> float:
-        columns, _, ssr = self.triangle.fit(terms)
+        columns, _, ssr = self.triangle.fit(self.triangle.columns(terms))
         return float(self.of(ssr, len(columns))) if len(columns) < self.nobs else np.inf
 
     def of(self, ssr: Floats | float, rank: Floats | int) -> Floats:
@@ -93,8 +94,9 @@ class RefittedError(Criterion):
 
     def __init__(self, candidate: Candidate, folds: Folds) -> None:
         self.candidate, self.folds, frame = candidate, folds, candidate.rows.frame
-        known = cross_predict(candidate, folds).known
-        self.weights = scored_weights(folds.weights(frame.weights, frame.freq), known, folds)
+        held = cross_predict(candidate, folds)
+        self.weights = scored_weights(folds.weights(frame.weights, frame.freq), held.known, folds)
+        self.off_span = held.off_span
 
     def __call__(self, terms: Terms) -> float:
         (losses,) = cross_predict(self.candidate.with_terms(terms), self.folds).losses
@@ -123,21 +125,36 @@ class Error(RefittedError):
             held = upper_factor(
                 _weighted(testing, training.level_counts(), weights), triangle.shift
             )
-            on_span = triangle.determines(held, candidate.inputs.formula.terms)
-            self.pairs.append((triangle, held, on_span))
+            code = coder(training) if self.off_span[folds.span(fold)].any() else None
+            self.pairs.append((triangle, held, code, training.schema.design))
 
     def __call__(self, terms: Terms) -> float:
         total = 0.0
-        for fold, (triangle, held, on_span) in enumerate(self.pairs):
-            if on_span or triangle.determines(held, terms):
-                columns, coef, _ = triangle.fit(terms)
-                losses = loss(held[:, -1] - held[:, columns] @ coef).sum()
-            else:  # The prediction then depends on how these terms alone are coded.
+        for fold, (triangle, held, code, whole) in enumerate(self.pairs):
+            offered = triangle.columns(terms)
+            fit: Any = triangle.fit(offered)
+            if code is not None and len(fit[0]) < len(offered):
+                ordered = _as_fitted(code(terms), whole)
+                fit = None if ordered is None else triangle.fit(ordered)
+            if fit is not None:
+                losses = loss(held[:, -1] - held[:, fit[0]] @ fit[1]).sum()
+            else:
                 scores = refitted(self.candidate.with_terms(terms), self.folds, fold)
                 weights = self.weights[self.folds.span(fold)]
                 losses = scores.losses[0, weights > 0] @ weights[weights > 0]
             total += max(float(losses), triangle.least_ssr)
         return float(total / self.total)
+
+
+def _as_fitted(design: Design, whole: Design) -> Ints | None:
+    """A design's columns among the whole's, if it has them, in the order that decides aliasing.
+
+    Off the span a prediction depends on which columns are aliased.
+    """
+    columns, order = whole.names.get_indexer_for(design.names), design.layout.precedence
+    if len(columns) != len(design.names) or (columns < 0).any():
+        return None
+    return columns if order is None else columns[order]
 
 
 def _weighted(rows: FrameRows, counts: LevelCounts, weights: Floats) -> Iterator[Block]:

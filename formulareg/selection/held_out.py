@@ -9,17 +9,15 @@ import numpy as np
 from formulareg import progress
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import NO_ROLES
-from formulareg.design.schema import Schema
-from formulareg.design.training import indicator_terms
+from formulareg.design.training import same_span_in_any_part
 from formulareg.design.unseen import unseen_rows
 from formulareg.errors import DataError, FormularegError, warn
-from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.inference import leverage
 from formulareg.numerics.arrays import Bools, Floats
+from formulareg.numerics.folds import Folds
 from formulareg.results.scoring import Scores, score
 from formulareg.selection import merged
 from formulareg.selection.candidate import Candidate
-from formulareg.selection.folds import Folds
 from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution
 from formulareg.sources import Table
@@ -41,7 +39,7 @@ def cross_predict(candidate: Candidate, folds: Folds) -> Scores:
     """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
     rows, model = candidate.rows, candidate.model
     held = Scores.blank(rows.layout.outputs, len(folds.rows))
-    if candidate.is_least_squares and not candidate.search and _same_span_in_any_part(rows.schema):
+    if candidate.is_least_squares and not candidate.search and same_span_in_any_part(rows.schema):
         if folds.singly:
             _from_leverages(rows, held)
         elif merged.fits_in_memory(rows, folds):
@@ -92,33 +90,6 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
         variables={n: replace(v, medians={}) if v.categorical else v for n, v in variables},
     )
     return training, FrameRows(schema, schema.frame(table.take(out), NO_ROLES), "average")
-
-
-def _same_span_in_any_part(schema: Schema) -> bool:
-    """Whether what the variables learn leaves the span of the design as it is.
-
-    Centring, scaling or orthogonalising a variable only mixes into its term the same term
-    without it, so nothing changes if that is in the model too. Likewise a median only mixes in
-    the indicator of the gaps that it fills.
-    """
-    terms = {frozenset(term) for term in schema.design.terms}
-    if any(schema.variables[name].learned for name in (*schema.responses, *schema.offsets)):
-        return False
-    for term in terms:
-        for name in term:
-            variable = schema.variables[name]
-            syntax = variable.expression.syntax
-            alone = len(term) == 1 and syntax.bare_column is not None
-            if not alone and indicator_terms((name,), schema.variables):
-                return False
-            for call, learned in variable.learned.items():
-                if isinstance(learned, Polynomial) and learned.mean is None:
-                    continue  # Raw powers learn nothing.
-                outermost = syntax.texts.get(syntax.tree) == call
-                mixes = isinstance(learned, Affine | Polynomial)
-                if not (outermost and mixes and term - {name} in terms):
-                    return False
-    return True
 
 
 def _from_cross_products(rows: FrameRows, folds: Folds, held: Scores) -> None:

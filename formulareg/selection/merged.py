@@ -14,9 +14,9 @@ from formulareg import progress
 from formulareg.numerics.arrays import Ints
 from formulareg.numerics.blocks import Block, concatenate
 from formulareg.numerics.factor import Attempt, column_norms, factorise
+from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
-from formulareg.selection.folds import Folds
 from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored
 
 MOST_CELLS = 250_000_000  # 2 GB for the blocks and the Grams in use. Past it, folds are refitted.

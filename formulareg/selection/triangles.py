@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from formulareg.design.coding import code_terms
 from formulareg.design.columns import Design
 from formulareg.design.encode import FrameRows
-from formulareg.design.training import indicator_terms
+from formulareg.design.training import with_indicators
 from formulareg.formula.parse import Term
 from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
@@ -23,22 +23,26 @@ from formulareg.numerics.factor import ROUNDING
 QR_ROUNDING, QR_ROUNDING_OF_DUMMIES = 1e-13, 1e-10
 
 
+def coder(rows: FrameRows) -> Callable[[tuple[Term, ...]], Design]:
+    """The design that any of these rows' terms would have by themselves."""
+    variables, levels = rows.schema.variables, rows.schema.design.levels
+    shapes = {name: each.width for name, each in variables.items()} | levels
+    contrasts = {name: rows.frame.values[name].data.contrast for name in levels}  # type: ignore[union-attr]
+    contrasts = {name: each for name, each in contrasts.items() if each is not None}
+    return lambda terms: code_terms(with_indicators(terms, variables), shapes, contrasts, False)
+
+
 def self_contained(rows: FrameRows) -> FrameRows:
     """The rows with each term coded as in the smallest candidate that holds it.
 
     patsy codes a factor more fully when a term that overlaps it leaves. Coded this way, the
     columns of any candidate's terms span what its own design would, with some to spare.
     """
-    schema, design = rows.schema, rows.schema.design
-    shapes = {name: each.width for name, each in schema.variables.items()} | design.levels
-    contrasts = {name: rows.frame.values[name].data.contrast for name in design.levels}  # type: ignore[union-attr]
-    contrasts = {name: each for name, each in contrasts.items() if each is not None}
-    pieces = []
+    schema, design, code, pieces = rows.schema, rows.schema.design, coder(rows), []
     for term in sorted(design.terms, key=bool):
         coded = design
         if any(name in design.levels for name in term):
-            smallest = tuple(other for other in design.terms if set(other) <= set(term))
-            coded = code_terms(smallest, shapes, contrasts, every_level=False)
+            coded = code(tuple(other for other in design.terms if set(other) <= set(term)))
         pieces += [piece for piece in coded.pieces if piece.term == term]
     return rows.under(replace(schema, design=Design(design.terms, design.levels, tuple(pieces))))
 
@@ -73,7 +77,7 @@ class Triangle:
         shares[0] = QR_ROUNDING if layout.intercept else shares[0]
         raw, shifted = (np.linalg.norm(m, axis=0) for m in (upper + upper[:, :1] * shift, upper))
         own, variables = rows.schema.design.spans, rows.schema.variables
-        spans = {t: np.hstack([own[e] for e in (t, *indicator_terms(t, variables))]) for t in own}
+        spans = {t: np.hstack([own[e] for e in with_indicators((t,), variables)]) for t in own}
         return cls(upper, shift, ROUNDING * raw + shares * shifted, spans)
 
     @property
@@ -84,19 +88,9 @@ class Triangle:
     def columns(self, terms: Sequence[Term]) -> Ints:
         return np.fromiter(dict.fromkeys(c for t in terms for c in self.spans[t].tolist()), np.intp)
 
-    def determines(self, rows: Floats, terms: Sequence[Term]) -> bool:
-        """Whether other rows, shifted alike, keep every dependence among these terms' columns."""
-        columns, kept = self.columns(terms), self.fit(terms)[0]
-        if not len(aliased := np.setdiff1d(columns, kept)):
-            return True
-        orthogonal, upper = np.linalg.qr(self.upper[:, kept])
-        makers = invert_upper(upper) @ (orthogonal.T @ self.upper[:, aliased])
-        broken = np.linalg.norm(rows[:, aliased] - rows[:, kept] @ makers, axis=0)
-        return bool((broken <= self.noise[aliased] + self.noise[kept] @ np.abs(makers)).all())
-
-    def fit(self, terms: Sequence[Term]) -> tuple[Ints, Floats, float]:
+    def fit(self, columns: Ints) -> tuple[Ints, Floats, float]:
         """The columns that are not aliased, their coefficients, and the SSR."""
-        columns = np.append(self.columns(terms), len(self.upper) - 1)
+        columns = np.append(columns, len(self.upper) - 1)
         while True:
             rank, noise = len(columns) - 1, self.noise[columns[:-1]]
             upper = np.triu(lapack.dgeqrf(self.upper[:, columns])[0][: rank + 1])

@@ -44,6 +44,11 @@ def test_it_equals_filling_by_hand(data, method, terms):
     assert_allclose(found.evaluate(new), expected.evaluate(by_hand(new, train)))
 
 
+def test_a_name_that_needs_backticks(data):
+    found = fr.fit("y ~ `a b`", data.rename(columns={"x": "a b"}), missing="fill")
+    assert_allclose(found.params, fr.fit("y ~ x", data, missing="fill").params)
+
+
 def test_names_notes_and_slopes(data):
     result = fr.fit("y ~ x + z + g", data, missing="fill")
     assert result.params.index.tolist() == [

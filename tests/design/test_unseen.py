@@ -85,7 +85,7 @@ def test_intervals(data, terms):
 def test_intervals_beside_a_huge_factor(errors):
     random = np.random.default_rng(1)
     data = pd.DataFrame({"k": np.arange(1600) % 320, "g": random.choice(list("abc"), 1600)})
-    data = data.assign(x=random.normal(size=1600), block=np.arange(1600) // 40)
+    data = data.assign(x=random.normal(size=1600), block=np.arange(1600) // 45)
     data["y"] = data.x + np.sin(data.k) + random.normal(size=1600)
     result, new = fr.fit("y ~ x + g + C(k)", data, **errors), NEW.assign(k=[1, -1, -2, 2, 5])
     found, covariance = result.predict(new, "confidence", unseen="average"), result.cov_params()
@@ -95,7 +95,7 @@ def test_intervals_beside_a_huge_factor(errors):
         mean = shares @ design[len(data) :].to_numpy()
         errors.append(np.sqrt(mean @ covariance @ mean))
     critical = (result.conf_int()[1].x - result.params.x) / result.bse.x
-    assert_allclose(found.upper - found.fit, critical * np.array(errors))
+    assert_allclose(found.upper - found.fit, critical * np.array(errors), equal_nan=False)
 
 
 def test_shares_are_saved_and_counted_from_chunks(data, tmp_path):

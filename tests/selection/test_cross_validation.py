@@ -9,7 +9,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_score
 
 import formulareg as fr
-from formulareg.selection import cross_validate, folds, held_out, merged
+from formulareg.numerics import folds
+from formulareg.selection import cross_validate, held_out, merged
 from tests.refitting import refits
 
 
