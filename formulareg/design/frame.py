@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.variables import Values, Variable
-from formulareg.errors import DataError, listing
+from formulareg.errors import DataError, listing, warn
 from formulareg.formula.categories import Categories
 from formulareg.formula.gaps import column_gaps, either
 from formulareg.numerics.arrays import Bools, Floats, Ints
@@ -67,7 +67,7 @@ class Tally:
         if self.dropped:
             raise DataError(
                 f"No rows are left to use. Values are missing in: {self.missing_text}. "
-                "Pass missing='fill' to the fit, or leave those columns out of the formula."
+                "Leave those columns out, or if they are inputs fit with missing='fill'."
             )
         if self.weightless:
             raise DataError("Every weight is zero. Give at least one row a positive weight.")
@@ -230,3 +230,28 @@ class Frame:
     @property
     def cautions(self) -> list[str]:
         return [caution for values in self.values.values() for caution in values.cautions]
+
+
+def lacking(own: Frame, others: Iterable[Frame]) -> dict[str, Bools]:
+    """The rows that one model can use and others cannot, under each column to blame."""
+    blamed: dict[str, Bools] = {}
+    for name, gaps in (pair for frame in others for pair in frame.gaps.items()):
+        if (lost := gaps & own.usable).any():
+            blamed[name] = blamed.get(name, lost) | lost
+    return blamed
+
+
+def shared_rows(frames: list[Frame], rows: str = "rows") -> Bools:
+    """The rows that every model can use, unless that takes most of some model's own."""
+    shared = np.all([frame.usable for frame in frames], axis=0)
+    own = max(frames, key=lambda frame: frame.tally.nobs)
+    if (left := own.count(shared)) < own.tally.nobs:
+        blamed = lacking(own, frames)
+        loss = (
+            f"Only {left:,} of the {own.tally.nobs:,} {rows} that one model could use are complete "
+            f"for all, because of gaps in {listing(sorted(blamed, key=lambda n: -blamed[n].sum()))}"
+        )
+        if 2 * left < own.tally.nobs:
+            raise DataError(f"{loss}. Pass missing='fill', or leave out what has the most gaps.")
+        warn(f"{loss}. All are judged on those; missing='fill' keeps the others.")
+    return shared

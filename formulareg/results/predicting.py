@@ -71,11 +71,11 @@ def level_counts(record: Record, unseen: str) -> LevelCounts:
 
 
 class Test:
-    """The scoring of further rows by some outputs of one fit, a table at a time."""
+    """The scoring of further rows by one output of a fit or by all, a table at a time."""
 
     def __init__(self, records: Sequence[Record], source: Source, unseen: str) -> None:
         check_choice("unseen", unseen, ("raise", "average"))
-        self.schema = records[0].schema.with_responses(each.response for each in records)
+        self.schema = records[0].schema
         require_row_wise(self.schema)
         named = (records[0].model.weights, records[0].model.freq_weights)
         weights, freq = (n if isinstance(n, str) and n in source.names else None for n in named)
@@ -100,9 +100,7 @@ def risk_of(frame: Frame, response: str, scores: Scores, output: int, rows: Bool
 
 def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
     source = record.schema.source(data)
-    # A row counts only if it has every output, as in the fit.
-    siblings = [replace(record, output=at) for at in range(len(record.schema.responses))]
-    test, response, output = Test(siblings, source, unseen), record.response, record.output
+    test, response, output = Test([record], source, unseen), record.response, record.output
     add_risks = skipping_none(add)
 
     def measure(table: Table) -> tuple[Risk | None, Tally, int]:

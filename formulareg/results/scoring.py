@@ -82,7 +82,7 @@ class Scores:
 
     @classmethod
     def of(cls, solutions: Sequence[Any], rows: Block | Unseen) -> Scores:
-        """A solution for each output of the rows."""
+        """A solution for each output of the rows, or one for all."""
         block = rows if isinstance(rows, Block) else rows.block
         fitted, off_span = map(np.array, zip(*(predicted(s, rows) for s in solutions), strict=True))
         predictions = fitted if block.offset is None else fitted + block.offset
@@ -92,7 +92,7 @@ class Scores:
 
 def score(rows: FrameRows, solutions: Sequence[Any], counts: Callable[[], LevelCounts]) -> Scores:
     """The scores of every row of the table. `counts` is asked only if a level is unseen."""
-    scores = Scores.blank(len(solutions), len(rows.frame.table))
+    scores = Scores.blank(rows.layout.outputs, len(rows.frame.table))
     for places, batch in batches(rows, counts() if rows.unseen else {}, block_rows(solutions[0])):
         scores[places] = Scores.of(solutions, batch)
     return scores

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from formulareg.design.encode import FrameRows
 from formulareg.design.fitted import TrainingData
 from formulareg.design.frame import Frame
 from formulareg.design.training import Inputs, training_rows
-from formulareg.errors import DataError, FormulaError, did_you_mean, listing, warn
+from formulareg.errors import DataError, FormulaError, did_you_mean
 from formulareg.fitting import Model
 from formulareg.formula.parse import Term
 from formulareg.methods import METHODS
@@ -137,28 +135,3 @@ class Candidate:
         """With plain standard errors: robust ones take a pass, and change no criterion."""
         plain = self.model.replace(cov_type=None, cluster=None, lags=None)
         return plain.fit_inputs(self.chosen().inputs)
-
-
-def lacking(own: Frame, others: Iterable[Frame]) -> dict[str, Bools]:
-    """The rows that one model can use and others cannot, under each column to blame."""
-    blamed: dict[str, Bools] = {}
-    for name, gaps in (pair for frame in others for pair in frame.gaps.items()):
-        if (lost := gaps & own.usable).any():
-            blamed[name] = blamed.get(name, lost) | lost
-    return blamed
-
-
-def shared_rows(frames: list[Frame], rows: str = "rows") -> Bools:
-    """The rows that every model can use, unless that takes most of some model's own."""
-    shared = np.all([frame.usable for frame in frames], axis=0)
-    own = max(frames, key=lambda frame: frame.tally.nobs)
-    if (left := own.count(shared)) < own.tally.nobs:
-        blamed = lacking(own, frames)
-        loss = (
-            f"Only {left:,} of the {own.tally.nobs:,} {rows} that one model could use are complete "
-            f"for all, because of gaps in {listing(sorted(blamed, key=lambda n: -blamed[n].sum()))}"
-        )
-        if 2 * left < own.tally.nobs:
-            raise DataError(f"{loss}. Pass missing='fill', or leave out what has the most gaps.")
-        warn(f"{loss}. All are judged on those; missing='fill' keeps the others.")
-    return shared

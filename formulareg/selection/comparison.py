@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg import progress as bars
-from formulareg.design.frame import Frame
+from formulareg.design.frame import Frame, lacking, shared_rows
 from formulareg.errors import DataError, check_choice, warn, warning_once
 from formulareg.fitting import Model
 from formulareg.inference.risk import Risk, share_explained
@@ -23,10 +23,8 @@ from formulareg.results.several import MultiResult, singles
 from formulareg.selection.candidate import (
     Candidate,
     as_model,
-    lacking,
     needs_memory,
     records,
-    shared_rows,
 )
 from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights

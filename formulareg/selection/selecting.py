@@ -12,6 +12,7 @@ import pandas as pd
 
 from formulareg import progress as bars
 from formulareg.design.columns import term_name
+from formulareg.design.frame import lacking, shared_rows
 from formulareg.errors import DataError, FormulaError, check_choice, warning_once
 from formulareg.fitting import Model
 from formulareg.formula.parse import Formula, split_sides
@@ -28,9 +29,7 @@ from formulareg.selection.candidate import (
     Candidate,
     Terms,
     as_model,
-    lacking,
     records,
-    shared_rows,
 )
 from formulareg.selection.folds import are_labels, groups_of, make_folds
 from formulareg.selection.held_out import ready_to_fold
@@ -89,7 +88,11 @@ def select(
             smallest = whole.changed(formula=replace(offered, terms=((),), expressions=needed))
             shared_rows([smallest.frame, whole.frame])
         folding = (_own(folds, "the fold labels"), _own(groups, GROUPS), seed)
-        made = Search(_text(offered, offered.terms), whole.inputs.names, search, by, *folding)
+        arrays = (name for name in offered.columns if name not in source.names)
+        names = {n: pd.Series(whole.table.columns[n], whole.table.index) for n in arrays}
+        made = Search(
+            _text(offered, offered.terms), whole.inputs.names | names, search, by, *folding
+        )
         space, path = _search(made, whole)
         texts = [_text(offered, space.chosen(each.subset)) for each in path]
         moving, text = space.terms, texts[path.index(min(path))]

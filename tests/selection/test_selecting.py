@@ -188,6 +188,13 @@ def test_the_search_is_made_again_in_each_training_part(table, tmp_path, setting
         )
 
 
+def test_a_search_keeps_the_callers_arrays(table):
+    extra = table.d.to_numpy()  # noqa: F841
+    found, expected = (select(f"y ~ a + {name}", table).best for name in ("extra", "d"))
+    assert found.model.formula == "y ~ a"
+    assert cross_validate(found, table).mse == cross_validate(expected, table).mse
+
+
 def test_a_search_among_noise_does_not_win():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 26))).add_prefix("x")
     best = select("x0 ~ .", data, "forward", "aic").best
