@@ -181,7 +181,7 @@ def test_refusals(term, message):
         fr.fit(f"y ~ {term}", TIED, env={})
 
 
-@pytest.mark.parametrize("term", ["round(z + 0.05, 1)", "scale(z, center=False)", "bs(z, df=6)"])
+@pytest.mark.parametrize("term", ["round(z + 0.05, 1)", "scale(z, center=False)", "bs(z, df=5)"])
 def test_validate_says_where_patsy_would_read_a_term_otherwise(term):
     report = fr.validate(fr.fit(f"y ~ {term}", TIED), TIED)
     assert report.ok and "follow R here" in " ".join(str(report).split())
