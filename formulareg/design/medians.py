@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.design.teaching import skipping_none
+from formulareg.design.learning import skipping_none
 from formulareg.design.variables import Variable
 from formulareg.formula.expression import Expression
 from formulareg.formula.sample import Measure, Sample

@@ -14,8 +14,8 @@ import pandas as pd
 
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.frame import Roles, Tally
+from formulareg.design.learning import is_blank, skipping_none
 from formulareg.design.schema import Schema
-from formulareg.design.teaching import is_blank, skipping_none
 from formulareg.design.variables import Variable, factor_column
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import Bools, Floats, Ints

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.learning import CHUNKED, is_blank, typed_like
 from formulareg.design.levels import Seen
-from formulareg.design.teaching import CHUNKED, is_blank, typed_like
 from formulareg.design.variables import Values, Variable, depends_on_rows, probed
 from formulareg.errors import DataError
 from formulareg.formula.categories import Categories
@@ -75,7 +75,7 @@ def survey(
     source: Source, head: Table, variables: Mapping[str, Variable], names: Mapping[str, Any]
 ) -> dict[str, Seen]:
     """At most one pass: each factor's values, and a check of unknown code on every chunk."""
-    surveyed = {n: each for n, each in variables.items() if each.categorical or each.witness}
+    surveyed = {n: each for n, each in variables.items() if each.categorical or each.spot_check}
     if not surveyed:
         return {}
     columns = list({name: None for each in surveyed.values() for name in each.expression.columns})
@@ -85,7 +85,7 @@ def survey(
         table = typed_like(example, chunk)
         values = {name: each.on(table, names) for name, each in surveyed.items()}
         for name, each in surveyed.items():
-            if each.witness and not probed(each, table, names, values[name]).row_wise:
+            if each.spot_check and not probed(each, table, names, values[name]).row_wise:
                 raise depends_on_rows(each.expression, CHUNKED)
         return levels_in(values, None)
 

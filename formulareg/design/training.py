@@ -14,12 +14,12 @@ from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.filling import MISSING_LEVEL, filled
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
+from formulareg.design.learning import Learner, typed_like
 from formulareg.design.levels import Seen
 from formulareg.design.medians import Merge, fillable, indicator, learn_medians
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
 from formulareg.design.survey import head_of, levels_in, survey
-from formulareg.design.teaching import Teaching, typed_like
 from formulareg.design.variables import Values, Variable, computed_columns, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
@@ -79,7 +79,7 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     """Learn the schema. With `every_level`, factors get a dummy for each level."""
     if inputs.table is None:
         return _streamed(inputs, every_level)
-    variables, values = _learn(inputs, inputs.table, Teaching(inputs.roles.freq))
+    variables, values = _learn(inputs, inputs.table, Learner(inputs.roles.freq))
     frame = Frame(inputs.table, variables, values, inputs.roles, inputs.left_out)
     frame.tally.require_rows()
     seen = levels_in(values, frame.kept)
@@ -87,7 +87,7 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
 
 
 def _learn(
-    inputs: Inputs, table: Table, teaching: Teaching
+    inputs: Inputs, table: Table, learner: Learner
 ) -> tuple[dict[str, Variable], dict[str, Values]]:
     formula, variables, values = inputs.formula, {}, {}
     if not len(table):
@@ -95,20 +95,20 @@ def _learn(
     for name, expression in formula.expressions.items():
         single = name in formula.responses or name in formula.offsets
         variables[name], values[name] = learn(
-            expression, table, inputs.names, teaching, single, teaching.partial_view
+            expression, table, inputs.names, learner, single, learner.partial_view
         )
         if single and variables[name].width != 1:
             raise expression.origin.error(f"{name} must be one column. Join several with +.")
     inputs.source.require_distinct(label_columns(variables, inputs.roles))
     if inputs.roles.missing == "fill":
-        _fill(inputs, table, teaching, variables, values)
+        _fill(inputs, table, learner, variables, values)
     return variables, values
 
 
 def _fill(
     inputs: Inputs,
     table: Table,
-    teaching: Teaching,
+    learner: Learner,
     variables: dict[str, Variable],
     values: dict[str, Values],
 ) -> None:
@@ -127,30 +127,28 @@ def _fill(
         return chunk.take(kept), None if frame.freq is None else frame.freq[kept]
 
     def one_pass(fold: Callable[[Iterator[Any]], Any], merge: Merge) -> Any:
-        if teaching.stream is None:
+        if learner.stream is None:
             return fold(iter([usable(example)]))
-        return teaching.stream.reduce(
+        return learner.stream.reduce(
             list(example.columns),
             lambda chunks: fold(usable(typed_like(example, each)) for each in filter(len, chunks)),
             merge,
         )
 
-    medians, gapped = learn_medians(columns, one_pass, teaching.stream is None)
-    view = teaching.partial_view
+    medians, gapped = learn_medians(columns, one_pass, learner.stream is None)
+    view = learner.partial_view
     for name, own in wanted.items():
         variable, fills = variables[name], {column: medians[column] for column in own}
         if gapped.intersection(own) and variable.expression.syntax.bare_column is None:
-            teacher = replace(teaching, medians=fills)
+            learner = replace(learner, medians=fills)
             variable, _ = learn(
-                variable.expression, filled(table, fills), names, teacher, True, view
+                variable.expression, filled(table, fills), names, learner, True, view
             )
         variables[name] = replace(variable, medians=fills)
         values[name] = variables[name].on(table, names)
     for each in (indicator(column) for column in columns if column in gapped):
         if each.name not in variables:
-            variables[each.name], values[each.name] = learn(
-                each, table, names, teaching, True, view
-            )
+            variables[each.name], values[each.name] = learn(each, table, names, learner, True, view)
 
 
 def with_indicators(terms: tuple[Term, ...], variables: Mapping[str, Variable]) -> tuple[Term, ...]:
@@ -227,7 +225,7 @@ def _streamed(inputs: Inputs, every_level: bool) -> StreamRows:
     formula, roles, expressions = inputs.formula, inputs.roles, inputs.formula.expressions.values()
     linked = {name for each in expressions if len(each.columns) > 1 for name in each.columns}
     head = head_of(inputs.source, list(dict.fromkeys([*formula.columns, *roles.columns])), linked)
-    variables, _ = _learn(inputs, head, Teaching(roles.freq, inputs.source))
+    variables, _ = _learn(inputs, head, Learner(roles.freq, inputs.source))
     source = inputs.source.coding(_only_labels(variables, roles))
     seen = survey(source, head, variables, inputs.names)
 

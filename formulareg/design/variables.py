@@ -15,7 +15,7 @@ from formulareg.design.filling import filled, with_missing_level
 from formulareg.errors import DataError, FormularegError, did_you_mean
 from formulareg.formula import arithmetic
 from formulareg.formula.categories import Categories
-from formulareg.formula.evaluate import Deferred, Evaluation, Teacher
+from formulareg.formula.evaluate import Deferred, Evaluation, Learn
 from formulareg.formula.expression import MAKES_LEVELS, ColumnNode, Expression, function_name
 from formulareg.formula.gaps import column_gaps, either, number_gaps
 from formulareg.numerics.arrays import Bools, Floats
@@ -48,7 +48,7 @@ class Variable:
     # With missing="fill", what fills each input's gaps. A factor gets a level for them instead.
     medians: dict[str, float] | None = None
     # For code that is not ours: a few training rows and their values, to notice if it changes.
-    witness: tuple[Table, np.ndarray] | None = field(default=None, metadata={"saved": False})
+    spot_check: tuple[Table, np.ndarray] | None = field(default=None, metadata={"saved": False})
 
     def on(self, table: Table, names: Mapping[str, Any]) -> Values:
         """The values on further rows."""
@@ -67,7 +67,7 @@ class Variable:
     def require_row_wise(self, names: Mapping[str, Any], purpose: str) -> None:
         if not self.row_wise:
             raise depends_on_rows(self.expression, purpose)
-        if self.witness and not _agrees(self, names, *self.witness):
+        if self.spot_check and not _agrees(self, names, *self.spot_check):
             raise self.expression.origin.error(
                 f"{self.expression.name} no longer gives the values that it gave in the fit: a "
                 "function that it calls, or something that this uses, has changed. Fit again."
@@ -85,7 +85,7 @@ def learn(
     expression: Expression,
     table: Table,
     names: Mapping[str, Any],
-    teacher: Teacher,
+    learner: Learn,
     numeric: bool,
     partial_view: str | None,
 ) -> tuple[Variable, Values]:
@@ -93,7 +93,7 @@ def learn(
 
     `partial_view` says why the table is not the training rows, one for one, if it is not.
     """
-    evaluation = Evaluation(expression, table, names, {}, teacher)
+    evaluation = Evaluation(expression, table, names, {}, learner)
     values = _values(evaluation, False if numeric else None)
     categorical = isinstance(values.data, Categories)
     variable = Variable(expression, evaluation.learned, categorical, _width(values), values.in_days)
@@ -217,10 +217,10 @@ def probed(variable: Variable, table: Table, names: Mapping[str, Any], values: V
             singles |= {int(low.argmin()), int(high.argmax()), int(gaps.argmax())}
     used = table.select(variable.expression.columns)
     trials = [spread[::-1], *(np.array([row]) for row in sorted(singles))]
-    witnesses = [(used.take(rows), _comparable(values, rows)) for rows in trials]
-    witnesses += _with_gaps(variable, used.take(spread), names)
-    if all(_agrees(variable, names, *witness) for witness in witnesses):
-        return replace(variable, witness=witnesses[0])
+    checks = [(used.take(rows), _comparable(values, rows)) for rows in trials]
+    checks += _with_gaps(variable, used.take(spread), names)
+    if all(_agrees(variable, names, *check) for check in checks):
+        return replace(variable, spot_check=checks[0])
     return replace(variable, row_wise=False)
 
 

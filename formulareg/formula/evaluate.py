@@ -28,7 +28,7 @@ from formulareg.sources.columns import has_gaps, kind_of
 from formulareg.sources.table import Table
 
 # Given a transform's call, the function and its settings, returns what it learns.
-Teacher = Callable[
+Learn = Callable[
     ["Evaluation", ast.Call, Callable[..., Learned], list[Any], dict[str, Any]], Learned
 ]
 
@@ -51,7 +51,7 @@ class Deferred:
 
 
 class Evaluation(Operations):
-    """The walk with its calls. `learned` is filled in if there is a teacher."""
+    """The walk with its calls. `learned` is filled in if there is a learner."""
 
     def __init__(
         self,
@@ -59,10 +59,10 @@ class Evaluation(Operations):
         table: Table,
         names: Mapping[str, Any],
         learned: dict[str, Any],
-        teacher: Teacher | None = None,
+        learner: Learn | None = None,
     ) -> None:
         super().__init__(expression, table, names)
-        self.learned, self.teacher = learned, teacher
+        self.learned, self.learner = learned, learner
         self.summarises = False  # Whether it learned a number from a whole column.
         self.uses_days = False
         self.cautions: list[str] = []
@@ -113,7 +113,7 @@ class Evaluation(Operations):
             function = vocabulary.VOCABULARY[name]  # As in patsy.bs(x, df=4).
         if choice := _as_choice(function, node):
             return self._choice(*choice)
-        if id(function) in _TRANSFORMS and self.teacher:
+        if id(function) in _TRANSFORMS and self.learner:
             return self._learn(node, function)
         if function is functions.requiring:
             value, gaps = self._apart(self.value, node.args[0])
@@ -147,11 +147,11 @@ class Evaluation(Operations):
         return result
 
     def _learn(self, node: ast.Call, transform: Callable[..., Learned]) -> Any:
-        assert self.teacher
+        assert self.learner
         outer, self.gaps = self.gaps, Gaps()  # A row needs the inputs, but not the settings.
         settings = {str(setting.arg): self._operand(setting.value) for setting in node.keywords}
         given = [self._operand(each) for each in node.args[count_inputs(node) :]]
-        learned = self.teacher(self, node, transform, given, settings)
+        learned = self.learner(self, node, transform, given, settings)
         self.learned[self.expression.syntax.texts[node]], self.gaps = learned, outer
         return self._transform(node, learned)
 

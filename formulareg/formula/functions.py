@@ -93,7 +93,9 @@ def as_logical(values: Any) -> Any:
 
 def as_numeric(values: Any) -> Any:
     """The numbers that text or a factor's labels spell."""
-    series = pd.Series(values if np.ndim(values) else [values])
+    if not np.ndim(values):
+        return float(values)
+    series = pd.Series(values)
     if kind_of(series) == "bool":
         return arithmetic.numbers(values)
     if kind_of(series) not in ("text", "category"):

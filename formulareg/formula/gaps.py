@@ -104,7 +104,7 @@ def blanked(value: Any, rows: Bools | None, index: pd.Index) -> Any:
     """The value, showing these rows as missing."""
     if rows is None or not rows.any() or np.shape(value)[:1] != rows.shape:
         return value
-    if np.ndim(value) > 1:
-        return np.where(rows[:, None], np.nan, value)
+    if np.ndim(value) > 1 or (isinstance(value, np.ndarray) and value.dtype.kind == "f"):
+        return np.where(rows, np.nan, np.transpose(value)).T
     series = value if isinstance(value, pd.Series) else pd.Series(value, index)
     return (series.astype("boolean") if series.dtype == bool else series).mask(rows)

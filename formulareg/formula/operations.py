@@ -165,7 +165,7 @@ class Operations:
         if result.shape == () and gaps.missing is not None:
             result = np.full(len(self.table), result)
         if result.dtype.kind == "f" and gaps.unknown is not None:
-            result[gaps.unknown] = np.nan
+            result[gaps.unknown.nonzero()] = np.nan
         return result[()]
 
     def _operate(self, op: ast.AST, *operands: Any) -> Any:

@@ -13,8 +13,8 @@ import pandas as pd
 
 from formulareg.design.encode import FrameRows
 from formulareg.design.frame import Frame, Roles, Tally
+from formulareg.design.learning import skipping_none
 from formulareg.design.prediction import Predictor, require_row_wise
-from formulareg.design.teaching import skipping_none
 from formulareg.design.unseen import LevelCounts, Unseen
 from formulareg.errors import DataError, check_choice, warn
 from formulareg.inference.risk import Risk

@@ -29,7 +29,7 @@ CHUNKED = "on data that are read in chunks"
 
 
 @dataclass(frozen=True)
-class Teaching:
+class Learner:
     freq: str | None  # The column of frequencies.
     stream: Source | None = None  # The rows, if the table at hand is only their first chunk.
     medians: dict[str, float] | None = None  # What fills the gaps of the stream.
