@@ -135,6 +135,8 @@ class Operations:
 
     def _shown(self, node: ast.expr, wholly: bool = False) -> Any:
         """An operand with no fillers. `wholly` also blanks the rows that lack a column it read."""
+        if isinstance(node, ColumnNode):
+            return self._column(node)
         value, gaps = self._apart(self._operand, node)
         rows = gaps.settled(self.table.columns).missing if wholly else gaps.unknown
         self.gaps.add(Gaps(gaps.columns, gaps.absent, None, gaps.invalid))
