@@ -124,7 +124,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         if left := self._left_side():
             names = [name.strip().strip("`") for name in left.split("+")]
             plain = all(name.isidentifier() or f"`{name}`" in left for name in names)
-            if y is None or not plain or set(names) & set(source.names):
+            if y is None or not plain or any(map(source.find, names)):
                 return source, formula
         elif y is None:
             raise DataError(

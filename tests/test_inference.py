@@ -292,7 +292,7 @@ def test_slopes_refuse_what_has_none(d):
     with pytest.raises(fr.DataError, match="jumps"):
         fr.fit("y ~ ifelse(x > 4, 1, 0)", d).slopes()
     with pytest.raises(fr.DataError, match="Did you mean 'x'"):
-        fr.fit("y ~ x", d).slopes("X")
+        fr.fit("y ~ x", d).slopes("xx")
     days = d.assign(x=pd.date_range("2020-01-01", periods=8))
     assert fr.fit("y ~ x", days).slopes().estimate.item() == approx(2.226190)
     with pytest.warns(fr.FormularegWarning):

@@ -430,7 +430,7 @@ def test_awkward_names_stay_text():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda r, _: r.plot_fit("tv"), "Did you mean 'TV'"),
+        (lambda r, _: r.plot_fit("TVs"), "Did you mean 'TV'"),
         (lambda r, _: r.plot_fit(by="deit"), "Did you mean 'diet'"),
         (lambda r, _: r.plot_fit(at={"radoi": 1}), "Did you mean 'radio'"),
         (lambda r, _: r.plot_surface("TV", "Radio"), "Did you mean 'radio'"),

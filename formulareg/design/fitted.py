@@ -34,6 +34,8 @@ class TrainingData:
         if not isinstance(column, str):
             return aligned(role, own_vector(role, column), table.index)
         if column in table.columns:
+            if self.source is not None:
+                self.source.require_distinct([column])
             return table.columns[column]
         if self.source is None:
             raise DataError(f"The fit did not keep {column!r}. Pass {role} its values as a Series.")
@@ -45,6 +47,7 @@ class TrainingData:
                 f"The data have changed since the fit, so {column!r} may not match its rows. "
                 f"Pass {role} its values as a Series, or fit again."
             )
+        self.source.require_distinct([column])
         return now.columns[column]
 
     def used(self, column: Any, role: str) -> pd.Series:
@@ -79,8 +82,6 @@ class TrainingData:
                 f"The cluster is missing in {lost:,} of the rows used. Fill it in, or pass "
                 "cluster= to fit(), which drops those rows."
             )
-        if self.source is not None:
-            self.source.require_distinct([each for each in clusters if isinstance(each, str)])
         return TrainingData(rows, self.source)
 
 
@@ -88,6 +89,7 @@ def _streamed_name(rows: StreamRows, column: Any, role: str) -> str:
     if not isinstance(column, str):
         raise DataError(f"With data that are read in chunks, {role} must be a column's name.")
     rows.source.require([column])
+    rows.source.require_distinct([column])
     return column
 
 

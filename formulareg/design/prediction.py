@@ -38,7 +38,7 @@ class Predictor:
         require_row_wise(self.schema)
         columns = self.schema.columns
         if isinstance(self.weights, str):
-            if self.weights not in source.names:
+            if source.find(self.weights) is None:
                 raise DataError(
                     f"A prediction interval needs each new row's weight, and the new data have "
                     f"no column {self.weights!r}. Add it, or pass weights=."

@@ -23,6 +23,7 @@ from formulareg.design.survey import head_of, levels_in, survey
 from formulareg.design.variables import Values, Variable, computed_columns, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
+from formulareg.formula.names import with_columns_spelled
 from formulareg.formula.parse import Formula, Term, parse
 from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.numerics.arrays import Bools, Floats
@@ -50,6 +51,7 @@ def gather(
     vectors: Mapping[str, Any],
 ) -> Inputs:
     """Parse the formula and read its columns. `vectors` are the roles given as arrays."""
+    text = with_columns_spelled(text, source.names, tuple(env))
     not_in_dot = (*(source.find(name) or name for name in roles.columns), *source.header.indexes)
     formula = parse(text, source.names, not_in_dot)
     columns = [c for c in dict.fromkeys([*formula.columns, *roles.columns]) if c not in vectors]

@@ -15,12 +15,14 @@ import patsy
 from formulareg.formula import arithmetic, functions, vocabulary
 from formulareg.formula.categories import Categories
 from formulareg.formula.expression import (
+    ColumnNode,
     Expression,
     asks_about_missing,
     function_name,
     reads_columns,
 )
 from formulareg.formula.gaps import Gaps, any_in_row, either
+from formulareg.formula.matching import as_written, takes_labels
 from formulareg.formula.operations import Operations
 from formulareg.formula.transforms import Bins, Learned
 from formulareg.numerics.arrays import Floats, Ints
@@ -76,6 +78,13 @@ class Evaluation(Operations):
                 return self._learning(node, self._python)
         return super().value(node)
 
+    def _column(self, node: ColumnNode) -> Any:
+        values = super()._column(node)
+        if self.table.columns[node.column].dtype.type is not np.float32:
+            return values
+        breaks = [each.breaks for each in self.learned.values() if isinstance(each, Bins)]
+        return as_written(values, self.expression.syntax.tree, self.names, breaks)
+
     def _learning(self, node: ast.Call | ast.Subscript, evaluate: Callable[[Any], Any]) -> Any:
         """One value that is made of a column, as by mean(x) or x.mode()[0], is remembered."""
         text = self.expression.syntax.texts[node]
@@ -124,6 +133,9 @@ class Evaluation(Operations):
         settings = {str(setting.arg): operand(setting.value) for setting in node.keywords}
         operand = self._tested if id(function) in _TESTS else operand
         arguments = list(map(self.value if id(function) in _FACTORS else operand, node.args))
+        if takes_labels(node):
+            arguments = list(map(self._label, node.args, arguments))
+            settings = {key: self._label(node, each) for key, each in settings.items()}
         if id(function) in _FACTORS or id(function) in _ROW_WISE:
             result = function(*arguments, **settings)
             is_array = isinstance(result, pd.api.extensions.ExtensionArray)

@@ -15,6 +15,7 @@ import numpy as np
 from formulareg.errors import did_you_mean
 from formulareg.formula.origin import Origin
 from formulareg.formula.spelling import STRING, Respelling, display_name
+from formulareg.sources.text import Header
 
 MAX_DEPTH = 200  # Of operations within one term. The evaluator recurses this deep.
 _TOO_DEEP = f"A term may nest at most {MAX_DEPTH} operations. Compute it as a column first."
@@ -46,6 +47,7 @@ class Expression:
     columns: tuple[str, ...]
     place: Origin | None = field(default=None, repr=False, metadata={"saved": False})
     code: str | None = None
+    exact_text: bool = False  # Whether spaces around text count, as in some saved models.
 
     @property
     def origin(self) -> Origin:
@@ -65,7 +67,7 @@ class Expression:
         return Syntax(self.code or self.name, self.columns, self.origin)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.name, self.columns, self.place, self.code)
+        return Expression, (self.name, self.columns, self.place, self.code, self.exact_text)
 
 
 class Syntax:
@@ -139,10 +141,13 @@ class Syntax:
                     return self._column(column, bool(exact), asked)
                 self.free[name] = self.free.get(name, False) or data
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=quoted)]):
-                if str(quoted) not in self.known:
+                column = str(quoted)
+                if column not in self.known and not (
+                    column := Header(list(self.known)).find(column) or ""
+                ):
                     nearest = did_you_mean(quoted, self.known)
                     raise self.origin.error(f"There is no column named {quoted!r}.{nearest}")
-                return self._column(str(quoted), bool(exact), asked)
+                return self._column(column, bool(exact), asked)
             case ast.Call():
                 self._visit_call(node, visit, exact, asked)
             case ast.Attribute(value=ast.Name(id="np" | "numpy" as name)) if hasattr(np, node.attr):

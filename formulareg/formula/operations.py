@@ -21,8 +21,11 @@ from formulareg.formula.expression import (
     reads_columns,
 )
 from formulareg.formula.gaps import Gaps, Logical, any_in_row, blanked, chosen, either, joined
+from formulareg.formula.matching import MATCHING_METHODS
 from formulareg.sources.columns import as_numbers, as_times, has_gaps, kind_of
+from formulareg.sources.convert import as_labels
 from formulareg.sources.table import Table
+from formulareg.sources.text import Spelling
 
 
 class Operations:
@@ -72,6 +75,7 @@ class Operations:
                 sides = [self._tested(side) for side in (node.left, *node.comparators[:-1])]
                 is_set = isinstance(node.ops[-1], ast.In | ast.NotIn)
                 sides.append((self._operand if is_set else self._tested)(node.comparators[-1]))
+                sides = list(map(self._label, (node.left, *node.comparators), sides))
                 return reduce(np.logical_and, map(arithmetic.compare, node.ops, sides, sides[1:]))
             case ast.Attribute():
                 return self._attribute(node)
@@ -89,6 +93,11 @@ class Operations:
         if getattr(values, "name", None) != node.column or not values.index.is_(self.table.index):
             series = pd.Series(getattr(values, "array", values), self.table.index, name=node.column)
         return series.astype("boolean") if kind == "bool" else series
+
+    def _label(self, node: ast.AST, value: Any) -> Any:
+        """A value that is to be matched with a column's, and so is trimmed as those are."""
+        spelling = Spelling(exact=self.expression.exact_text)
+        return value if isinstance(node, ColumnNode) else as_labels(value, spelling)
 
     def _name(self, name: str, called: bool = False) -> Any:
         if name in self.names and (callable(self.names[name]) or not called):
@@ -189,6 +198,7 @@ class Operations:
 
     def _attribute(self, node: ast.Attribute, operand: Callable[[Any], Any] | None = None) -> Any:
         owner = self._series((operand or self._operand)(node.value))
+        owner = self._label(node.value, owner) if node.attr in MATCHING_METHODS else owner
         self.across_rows |= node.attr in vocabulary.ACROSS_ROWS_ATTRIBUTES and reads_columns(node)
         if not isinstance(owner, ModuleType):
             self.opaque |= node.attr not in vocabulary.ROW_WISE_ATTRIBUTES

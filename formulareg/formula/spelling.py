@@ -16,7 +16,7 @@ MAX_TERMS = 20_000
 
 STRING = r"""[rbfRBF]{0,2}(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 _NAME = r"[^\W\d]\w*(?:\.\w*){0,50}"
-_TOKEN = re.compile(
+TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>`[^`]*`)"
     r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)"
     rf"|(?P<name>{_NAME})|(?P<space>\s+)|(?P<mark>%in%|%/%|%%|&&|\|\||[!=<>]=|//|\*\*|.)",
@@ -75,7 +75,7 @@ class Respelling:
         if len(text) > MAX_CHARACTERS:
             message = f"A formula may have at most {MAX_CHARACTERS:,} characters. Use '.'."
             raise Origin(text, MAX_CHARACTERS, MAX_CHARACTERS + 1).error(message)
-        for token in _TOKEN.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip())):
+        for token in TOKEN.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip())):
             after_value = self._after_value
             piece = getattr(self, f"_{token.lastgroup}")(token)
             binding = self._binding(token, after_value)

@@ -78,7 +78,7 @@ class Test:
         self.schema = records[0].schema
         require_row_wise(self.schema)
         named = (records[0].model.weights, records[0].model.freq_weights)
-        weights, freq = (n if isinstance(n, str) and n in source.names else None for n in named)
+        weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)
         self.roles, self.solutions = Roles(weights, freq), [each.solution for each in records]
         self.unseen, self.counts = unseen, level_counts(records[0], unseen)
         self.columns = list(dict.fromkeys([*self.schema.columns, *self.roles.columns]))

@@ -20,7 +20,11 @@ from formulareg.sources.text import trimmed
 
 def upgraded(schema: Schema) -> Schema:
     forms = {name: _form(schema, name) for name in schema.forms}
-    return replace(schema, forms=forms, design=_design(schema.design))
+    variables = {
+        name: replace(each, expression=replace(each.expression, exact_text=True))
+        for name, each in schema.variables.items()
+    }
+    return replace(schema, forms=forms, variables=variables, design=_design(schema.design))
 
 
 def _form(schema: Schema, column: str) -> Form:

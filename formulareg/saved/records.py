@@ -41,7 +41,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         _keys("kind content order", time_zone="zone", untrimmed_levels="kept", untrimmed="exact"),
     ),
     "variable": (Variable, _keys("expression learned categorical width in_days row_wise medians")),
-    "expression": (Expression, _keys("name columns code")),
+    "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
     "design": (Design, _keys("terms levels", blocks="pieces")),
     "term_block": (Piece, _keys("term", codings="parts")),
     "coding": (Part, _keys("variable width reference suffixes", contrasts="matrix")),

@@ -68,7 +68,7 @@ def not_numbers(name: str, distinct: Sequence[Any]) -> DataError:
         unless = "If they are dates," if dated and not strays else unless
         remedy = f"{unless} use {' or '.join(calls)}"
         remedy += " (with thousands='.' if points group digits)" * (ways == ["decimal=','"])
-        remedy += f"; in a frame, pandas.to_{'datetime' if dated else 'numeric'}."
+        remedy += f"; for other data, pandas.to_{'datetime' if dated else 'numeric'}."
     return DataError(
         f"{name} holds {problem}. {remedy} If its values are categories, write C({name}) among the "
         "predictors."

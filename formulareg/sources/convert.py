@@ -5,6 +5,7 @@ Text is trimmed, decimals are numbers, times have pandas' types, and a dictionar
 
 from __future__ import annotations
 
+import datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -72,18 +73,20 @@ def from_arrow(column: Any, spelling: Spelling = TRIMMED) -> Any:
 
 
 def as_labels(value: Any, spelling: Spelling = TRIMMED) -> Any:
-    """What a user names levels with, as it must be to meet a column: text is trimmed."""
-    if isinstance(value, str):
-        return spelling(value) or ""
+    """What a user names levels with, converted as the column that it is to meet."""
+    if isinstance(value, str | Decimal | UUID):
+        return "" if (label := _plain(value, spelling)) is None else label
     if isinstance(value, dict):
         return {as_labels(key, spelling): each for key, each in value.items()}
     if isinstance(value, list | tuple | set):
         labels = [as_labels(each, spelling) for each in value]
-        if any(
+        if spelling.exact or not any(
             isinstance(a, str) and (a != b or not b) for a, b in zip(value, labels, strict=True)
         ):
-            return [label for label in dict.fromkeys(labels) if label != ""]
-        return value
+            return type(value)(labels)
+        return [label for label in dict.fromkeys(labels) if label != ""]
+    if type(value) is datetime.date:
+        return pd.Timestamp(value)
     return converted(value, spelling) if getattr(value, "ndim", 0) == 1 else value
 
 

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from formulareg.errors import DataError
-from formulareg.sources.cells import Options
+from formulareg.sources.cells import MISSING, Options
 from formulareg.sources.files import File
 from formulareg.sources.layout import FIRST_LINES, Layout, refuse_totals
 from formulareg.sources.text import bytes_of
@@ -26,6 +26,7 @@ from formulareg.sources.text import bytes_of
 RUN_BYTES = 2**21  # With its cells, a run stays in the processor's cache.
 COLUMN_BYTES = 2**14  # In a wide file a run is longer, to hide the work done once a column.
 LONGEST_BYTES = 2**25  # Of a run, and of a quoted cell.
+LONGEST_WORD = max(map(len, MISSING))
 _QUOTED = rb'"[^"]*+(?:""[^"]*+)*+"'
 
 
@@ -72,7 +73,7 @@ class Delimited:
         for at, cells in enumerate(columns):
             if (
                 missing
-                and not _only_digits(cells)
+                and _may_have_words(cells)
                 and (absent := pc.is_in(cells, pa.array(missing))).true_count
             ):
                 quoted = (f'"{word}"'.encode() for word in cells.filter(absent).unique())
@@ -179,10 +180,11 @@ class Delimited:
                 ) from None
 
 
-def _only_digits(cells: Any) -> bool:
-    """Or signs and marks; and no cell is empty."""
+def _may_have_words(cells: Any) -> bool:
+    """Words that mean missing are short, and have letters or else nothing."""
     ends, codes = bytes_of(cells)
-    return codes.max(initial=0) <= ord("9") and bool((ends[1:] > ends[:-1]).all())
+    shortest = np.diff(ends).min(initial=LONGEST_WORD + 1)
+    return shortest <= LONGEST_WORD and (not shortest or codes.max() > ord("9"))
 
 
 def _unpacked(path: str) -> IO[bytes]:

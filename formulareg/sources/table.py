@@ -118,9 +118,7 @@ class Source(ABC):
         return pd.concat(parts) if parts else function(Table({}, pd.RangeIndex(0)))
 
     def find(self, name: str) -> str | None:
-        """The column that a name means, whatever the spaces around it and its letter case."""
-        places = self.header.matches(name, self.apart)
-        return self.names[places[0]] if places else None
+        return self.header.find(name, self.apart)
 
     def _instead_of(self, name: str) -> str:
         if (words := set(re.findall(r"[\w.]+", name))) & set(self.names) and name not in words:

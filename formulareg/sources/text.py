@@ -40,6 +40,10 @@ class Header:
             return [at for at in same if self.stored[at] == name] or same
         return same or [at for at in alike if len(alike) == 1 and self.names[at] not in apart]
 
+    def find(self, name: str, apart: Collection[str] = ()) -> str | None:
+        """The column that a name means, whatever the spaces around it and its letter case."""
+        return next((self.names[at] for at in self.matches(name, apart)), None)
+
     @cached_property
     def indexes(self) -> tuple[str, ...]:
         """The columns that are only the saved index of a frame."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -119,8 +120,7 @@ class TypedSource(FileSource):
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
 
-        for _ in self._scan([n for n in names if n not in self.found and not self._is_text(n)]):
-            pass
+        self._find_types(names)
         kinds = [self._type(name) for name in names]
 
         def read(part: Delimited | Sheet, run: Any) -> Any:
@@ -132,6 +132,12 @@ class TypedSource(FileSource):
             return pa.table([*values, *stored], [*names, *copied])
 
         return self._each_run(read)
+
+    def _find_types(self, names: Sequence[str]) -> None:
+        if unknown := [
+            name for name in names if name not in self.found and not self._is_text(name)
+        ]:
+            deque(self._scan(unknown), maxlen=0)
 
     def _scan(self, names: Sequence[str]) -> Iterator[list[Any]]:
         """Find the columns' types. Yields the values of each run, under its own types."""
@@ -148,7 +154,7 @@ class TypedSource(FileSource):
                 for n, each in zip(names, columns, strict=True)
             ]
 
-        for run in self._shown(self._each_run(read), lambda run: len(run[0][0])) if names else ():
+        for run in self._shown(self._each_run(read), lambda run: len(run[0][0])):
             for name, (_, more) in zip(names, run, strict=True):
                 found[name] += more
             yield [values for values, _ in run]
@@ -231,11 +237,10 @@ class TypedSource(FileSource):
 
     def require_distinct(self, names: Sequence[str]) -> None:
         for name in names:
-            if (
-                name not in self.found
-                or not self.found[name].odd
-                or self._type(name) not in ("int64", "double")
-            ):
+            if self.find(name) is None or self._is_text(name):
+                continue
+            self._find_types([name])
+            if not self.found[name].odd or self._type(name) not in ("int64", "double"):
                 continue
             spellings, first = self._distinct(name), dict[float, str]()
             numbers = self.options.values(spellings).cast(self._type(name), safe=False)

@@ -136,7 +136,7 @@ def test_compare_and_select(run, simulated):
 @pytest.mark.parametrize(
     "words, message",
     [
-        (["fit", "sales ~ tv", "data.csv"], "Did you mean 'TV'"),
+        (["fit", "sales ~ TVs", "data.csv"], "Did you mean 'TV'"),
         (["fit", FORMULA, "dta.csv"], "Did you mean 'data.csv'"),
         (["fit", FORMULA, "data.csv", "--k", "3"], "--method knn"),
         (["fit", FORMULA, "data.csv", "--method", "knn", "--k", "many"], "k must be"),
