@@ -59,6 +59,8 @@ def not_numbers(name: str, distinct: Sequence[Any]) -> DataError:
             remedy = (
                 f"If points group the digits, use csv_file(path, {_EUROPEAN}), else convert it."
             )
+    elif len(strays) == len(sample):
+        remedy = "Convert it to numbers, or use another column."
     else:
         missing = f"na_values={strays[:8]}" * bool(strays)
         # A way that only adds a mark to another is no further choice.
