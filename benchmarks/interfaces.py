@@ -63,6 +63,14 @@ def decimal_commas(rows):
     }
 
 
+def beside_reading(kind, rows):
+    path = file_of(rows, kind)
+    return {
+        "ours": lambda: errors(fr.fit(FORMULA, path)),
+        "pandas, then ours": lambda: errors(fr.fit(FORMULA, getattr(pd, f"read_{kind}")(path))),
+    }
+
+
 def bundled():
     return {
         "ours": lambda: fr.load_dataset("engel"),
@@ -110,4 +118,15 @@ def jobs():
         Job(f"{name}, {count(rows)} rows", partial(prepare, rows))
         for name, prepare in PREPARERS.items()
         for rows in SIZES
-    ] + [Job("`load_dataset`", bundled)]
+    ] + [
+        *(
+            Job(
+                f"A path beside `pd.read_{kind}` and then `fit`, {count(rows)} rows",
+                partial(beside_reading, kind, rows),
+                1.0,
+            )
+            for kind in ("csv", "parquet")
+            for rows in (20_000, 2_000_000)
+        ),
+        Job("`load_dataset`", bundled),
+    ]

@@ -1,7 +1,8 @@
-"""Time and peak memory of a fit from Parquet, beside those of just reading its columns.
+"""Time and peak memory of a fit from a file, beside those of just reading its columns.
 
 python benchmarks/large_data.py                   # 5M and 50M rows; needs 3 GB of disk
 python benchmarks/large_data.py --rows 2 20       # in millions
+python benchmarks/large_data.py --format csv      # needs 8 GB
 
 Each run is a process of its own, timed after its imports. Reading is pyarrow's, a batch at a time.
 """
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import csv
 
 FORMULA = "y ~ x1 + x2 + x3 + x4 + region + product"
 COLUMNS = ["y", "x1", "x2", "x3", "x4", "region", "product"]
@@ -37,14 +39,20 @@ def write(path, millions):
         return pa.table(columns, [*COLUMNS, "unused"])
 
     first = row_group()
-    with pq.ParquetWriter(path, first.schema) as writer:
+    with (csv.CSVWriter if path.suffix == ".csv" else pq.ParquetWriter)(
+        path, first.schema
+    ) as writer:
         for number in range(millions):
             writer.write_table(row_group() if number else first)
 
 
 def read(path):
     start = time.perf_counter()
-    for _ in pq.ParquetFile(path, pre_buffer=False).iter_batches(2**19, columns=COLUMNS):
+    if path.suffix == ".csv":
+        batches = csv.open_csv(path, convert_options=csv.ConvertOptions(include_columns=COLUMNS))
+    else:
+        batches = pq.ParquetFile(path, pre_buffer=False).iter_batches(2**19, columns=COLUMNS)
+    for _ in batches:
         pass
     return time.perf_counter() - start
 
@@ -73,6 +81,7 @@ def apart(function, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[5, 50], help="in millions")
+    parser.add_argument("--format", choices=("parquet", "csv"), default="parquet")
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     print(
@@ -81,7 +90,7 @@ def main():
     print("|---|---|---|---|---|---|")
     for millions in given.rows:
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "rows.parquet")
+            path = Path(folder, f"rows.{given.format}")
             apart(write, path, millions)  # A child inherits its parent's peak on Linux.
             runs = [[apart(with_peak, j, path) for j in (read, fit)] for _ in range(given.repeats)]
         (reading, _), (fitting, _) = np.min(runs, axis=0)

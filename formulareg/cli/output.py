@@ -100,7 +100,6 @@ def write_csv(names: list[str], chunks: Iterator[tuple[list[Any], Floats]]) -> N
 
 def _writable(name: str, column: Any) -> Any:
     """Arrow would write a period or a duration as a bare count."""
-
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if isinstance(kind, pa.BaseExtensionType) or pa.types.is_duration(kind):
         return pa.array(pd.Series(from_arrow(column)).astype("string"))

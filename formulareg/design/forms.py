@@ -131,5 +131,4 @@ def _are_long_ids(text: pd.Series) -> bool:
 
 def _zone_name(times: pd.Series) -> str:
     """Arrow gives one name to a zone from any of Python's libraries."""
-
     return pa.array(times).type.tz

@@ -69,14 +69,12 @@ class Options:
 
     def present(self, cells: Any) -> Any:
         """The cells trimmed, and null where they are missing among anything but text."""
-
         text = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '" ')
         words = pa.array((*MISSING, *MISSING_UNLESS_TEXT, *self.na_values))
         return pc.if_else(pc.is_in(text, words), None, text)
 
     def as_text(self, cells: Any, kept: tuple[str, ...] = (), missing: tuple[str, ...] = ()) -> Any:
         """The cells, null where `missing`. Such a word is still there only if quoted or padded."""
-
         known = set(kept)
 
         def spell(cell: str) -> str | None:
@@ -93,7 +91,6 @@ class Options:
 
     def is_stray(self, text: Any) -> Any:
         """Whether each cell is other than a number."""
-
         return pc.invert(pc.match_substring_regex(self._plain(text), NUMBER))
 
     def _numbers(self, text: Any) -> Any:
@@ -116,7 +113,6 @@ class Options:
 
     def _plain(self, text: Any) -> Any:
         """Numbers with a decimal point and no grouping. Any other point is spoilt."""
-
         decimal = self.decimal or "."
         if self.thousands:
             grouped = rf"^[-+]?\d{{1,3}}(\Q{self.thousands}\E\d{{3}})+(\Q{decimal}\E\d*)?$"
@@ -132,7 +128,6 @@ class Options:
 
 def matches(text: Any, pattern: str) -> bool:
     """Whether every cell that is not null does."""
-
     return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
@@ -149,27 +144,23 @@ def _integers(text: Any) -> Any:
 
 
 def _truths(text: Any) -> Any:
-
     if not set(text.unique().to_pylist()) <= {*TRUE, *FALSE, None}:
         raise ValueError
     return text.cast(pa.bool_())
 
 
 def _times(text: Any, unit: str = "ns") -> Any:
-
     zoned = re.search(r"\d[T ]\d.*[-+Z]", str(text.drop_null()[0]))
     return _on_their_clock(text.cast(pa.timestamp(unit, "UTC" if zoned else None)), text)
 
 
 def _dates(text: Any, date_format: str) -> Any:
-
     times = pd.to_datetime(text.to_pandas(), format=date_format, utc="%z" in date_format)
     return _on_their_clock(pa.array(times), text)
 
 
 def _on_their_clock(times: Any, text: Any) -> Any:
     """Times that all have one offset from UTC keep it."""
-
     offset = times.type.tz and re.search(r"([-+]\d\d):?(\d\d)?$", str(text.drop_null()[0]))
     if not offset:
         return times
@@ -180,7 +171,6 @@ def _on_their_clock(times: Any, text: Any) -> Any:
 
 def common_type(a: Any, b: Any) -> Any:
     """The type that reads the cells of both."""
-
     numbers = [pa.int64(), pa.large_string(), pa.float64()]
     if a == b or pa.null() in (a, b):
         return b if a == pa.null() else a

@@ -1,4 +1,4 @@
-"""Parquet and Feather files, read by pyarrow.dataset as the frame that was written."""
+"""Parquet and Feather files, read by Arrow as the frame that was written."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
@@ -29,12 +30,8 @@ class ColumnarSource(FileSource):
     coded: frozenset[str] = frozenset()
 
     def __init__(self, files: Sequence[File]) -> None:
-        self.keys, self.schemas, self.rows = list(map(_folder_keys, files)), [], 0
-        for file in files:
-            with file.reading(ValueError):
-                fragment = _fragment(file)
-                self.schemas.append(fragment.physical_schema)
-                self.rows += fragment.count_rows()
+        self.schemas, counts = zip(*map(_contents, files), strict=True)
+        self.keys, self.rows = list(map(_folder_keys, files)), sum(counts)
         # pandas notes which columns were its index, and which had categories.
         notes = [schema.pandas_metadata or {} for schema in self.schemas]
         indexes = [note.get("index_columns", []) for note in notes]
@@ -47,16 +44,10 @@ class ColumnarSource(FileSource):
             self.numbers = numbers if len(numbers) == self.rows else self.numbers
         self.notes = {column["name"]: column for column in notes[0].get("columns", [])}
         self.dtypes: dict[str, pd.CategoricalDtype] = {}
-        headers = [
-            Header(
-                [
-                    n
-                    for n in (*schema.names, *(k for k in keys if k not in schema.names))
-                    if n not in index
-                ]
-            )
-            for schema, keys, index in zip(self.schemas, self.keys, indexes, strict=True)
-        ]
+        headers = []
+        for schema, keys, index in zip(self.schemas, self.keys, indexes, strict=True):
+            names = [*schema.names, *(name for name in keys if name not in schema.names)]
+            headers.append(Header([name for name in names if name not in index]))
         super().__init__(files, headers)
 
     def coding(self, names: Sequence[str]) -> ColumnarSource:
@@ -65,44 +56,30 @@ class ColumnarSource(FileSource):
         return source
 
     def _read_small(self, names: Sequence[str]) -> Table | None:
-
         if self.rows * 8 * len(names) > disk.SMALL_BYTES:
             return None
         return self._rows(pa.concat_tables(self._pieces(names)), names, 0)
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
-
-        read = [*names, *copied]
-        stored = [
-            [h.stored[at] for at in self._places(h, read)] + self.index_columns
-            for h in self.headers
-        ]
-        labels = [*read, *self.index_columns]
-        by_column = enumerate(zip(*stored, strict=True))
+        read, index = [*names, *copied], self.index_columns
+        stored = [[h.stored[at] for at in self._places(h, read)] + index for h in self.headers]
+        labels, by_column = [*read, *index], enumerate(zip(*stored, strict=True))
         plans = [self._plan(labels[at], each, at >= len(names)) for at, each in by_column]
-        schema = pa.schema([(label, kind) for label, (kind, _) in zip(labels, plans, strict=True)])
-        yield pa.table([pa.chunked_array([], kind) for kind in schema.types], schema=schema)
-        for number, (file, columns) in enumerate(zip(self.files, stored, strict=True)):
-            inside = [name for name in dict.fromkeys(columns) if name in self.schemas[number].names]
-            coded = [
-                n
-                for n, kind in zip(columns, schema.types, strict=True)
-                if pa.types.is_dictionary(kind)
-            ]
+        yield pa.table([pa.chunked_array([], kind) for kind, _ in plans], labels)
+        for number, file in enumerate(self.files):
+            columns = list(zip(stored[number], plans, strict=True))
+            inside = {n: kind for n, (kind, _) in columns if n in self.schemas[number].names}
+            coded = [name for name, kind in inside.items() if pa.types.is_dictionary(kind)]
             with file.reading(ValueError, NotImplementedError):
-                for batch in _batches(file, inside, coded, disk.chunk_rows(len(labels))):
+                for batch in _batches(file, list(inside), coded, disk.chunk_rows(len(labels))):
                     arrays = [
-                        _cast(
-                            batch[name] if name in inside else pa.repeat(keys[number], len(batch)),
-                            kind,
-                        )
-                        for name, (kind, keys) in zip(columns, plans, strict=True)
+                        _cast(batch[n] if n in inside else pa.repeat(key[number], len(batch)), kind)
+                        for n, (kind, key) in columns
                     ]
-                    yield pa.table(arrays, schema=schema)
+                    yield pa.table(arrays, labels)
 
     def _plan(self, name: str, stored: Sequence[str], copied: bool) -> tuple[Any, Any]:
         """A type that holds a column's values in every file, and what their folders give it."""
-
         keys = self._key_values(stored, copied or name in self.spellings)
         files = zip(self.schemas, stored, self.files, strict=True)
         example = {s.field(n).type if n in s.names else keys.type: f.path for s, n, f in files}
@@ -127,7 +104,6 @@ class ColumnarSource(FileSource):
 
     def _key_values(self, stored: Sequence[str], as_text: bool) -> Any:
         """Typed as in a CSV file, unless that would merge folders, as z=01 and z=1."""
-
         text = pa.array(
             [keys.get(n) for keys, n in zip(self.keys, stored, strict=True)], pa.string()
         )
@@ -158,7 +134,6 @@ class ColumnarSource(FileSource):
 
     def _categories(self, name: str, ordered: bool) -> pd.CategoricalDtype:
         """Each part of the files may have only some of them. Their order agrees with every part."""
-
         parts, inferred = set(), False
         for chunk in (
             each for piece in self.coding(())._pieces([name]) for each in piece[0].chunks
@@ -187,7 +162,6 @@ class ColumnarSource(FileSource):
 
 
 def _cast(array: Any, kind: Any) -> Any:
-
     if pa.types.is_dictionary(kind) and not pa.types.is_dictionary(array.type):
         array = array.cast(kind.value_type).dictionary_encode()
     if pa.types.is_decimal(array.type) and pa.types.is_floating(kind):
@@ -195,24 +169,39 @@ def _cast(array: Any, kind: Any) -> Any:
     return array.cast(kind)
 
 
-def _fragment(file: File, coded: Sequence[str] = ()) -> Any:
-    import pandas.core.arrays.arrow.extension_types  # noqa: F401  (Or periods are read as ordinals.)
-    from pyarrow import dataset, fs
+def _contents(file: File) -> tuple[Any, int]:
+    """Its schema, and how many rows it has."""
+    from pyarrow import feather
 
-    if file.format == "Feather":
-        return dataset.IpcFileFormat().make_fragment(file.path, fs.LocalFileSystem())
-    return dataset.ParquetFileFormat(
-        dictionary_columns=coded,
-        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round to 1816.
-        use_buffered_stream=True,
-        buffer_size=BUFFER_BYTES,
-        pre_buffer=False,
-    ).make_fragment(file.path, fs.LocalFileSystem())
+    import_module("pandas.core.arrays.arrow.extension_types")  # Or a period is read as an ordinal.
+    with file.reading(ValueError):
+        if file.format == "Feather":
+            return pa.ipc.open_file(file.path).schema, len(feather.read_table(file.path, [0]))
+        with _parquet(file, []) as parquet:
+            return parquet.schema_arrow, parquet.metadata.num_rows
 
 
 def _batches(file: File, columns: list[str], coded: list[str], rows: int) -> Iterator[Any]:
-    fragment = _fragment(file, [name for name in coded if name in columns])
-    return fragment.to_batches(columns=columns, batch_size=rows, batch_readahead=0)
+    from pyarrow import feather
+
+    if file.format == "Feather":
+        yield from feather.read_table(file.path, columns or [0]).to_batches(rows)
+    else:
+        with _parquet(file, coded) as parquet:
+            yield from parquet.iter_batches(rows, columns=columns)
+
+
+def _parquet(file: File, coded: list[str]) -> Any:
+    """Not a scan by pyarrow.dataset, which reads ahead of a slow fit without bound."""
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(
+        file.path,
+        read_dictionary=coded,
+        buffer_size=BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 wraps round to 1816.
+    )
 
 
 def _folder_keys(file: File) -> dict[str, str | None]:

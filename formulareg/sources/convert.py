@@ -44,7 +44,6 @@ def converted(values: Any, spelling: Spelling = TRIMMED) -> Any:
 
 def from_arrow(column: Any, spelling: Spelling = TRIMMED) -> Any:
     """A chunked Arrow array as an array of numpy or pandas."""
-
     kind, types = column.type, pa.types
     whole = types.is_integer(kind) or types.is_boolean(kind)
     if types.is_floating(kind) or (whole and not column.null_count):

@@ -23,7 +23,7 @@ from formulareg.sources.files import File
 from formulareg.sources.layout import FIRST_LINES, Layout, refuse_totals
 from formulareg.sources.text import bytes_of
 
-RUN_BYTES = 2**21  # With its cells, a run stays in the processor's cache.
+RUN_BYTES = 2**22  # Long enough that threads seldom wait for one another.
 COLUMN_BYTES = 2**14  # In a wide file a run is longer, to hide the work done once a column.
 LONGEST_BYTES = 2**25  # Of a run, and of a quoted cell.
 LONGEST_WORD = max(map(len, MISSING))
@@ -55,7 +55,7 @@ class Delimited:
         )
 
     def runs(self) -> Iterator[Run]:
-        size = min(max(self.file.size // 2 + 1, RUN_BYTES // 4), RUN_BYTES)
+        size = min(max(self.file.size // 2 + 1, RUN_BYTES // 16), RUN_BYTES)
         size = min(max(size, COLUMN_BYTES * len(self.header.names)), LONGEST_BYTES)
         line, run = self.layout.lines + 1, Run(b"", 0)
         with self._opened(self.line_end) as text:
@@ -188,7 +188,6 @@ def _may_have_words(cells: Any) -> bool:
 
 
 def _unpacked(path: str) -> IO[bytes]:
-
     suffix = path.lower().rpartition(".")[2]
     if suffix == "xz":
         return lzma.open(path)

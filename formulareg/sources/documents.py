@@ -52,7 +52,6 @@ class Sheet:
         return iter([self.grid] if len(self.grid) else [])
 
     def cells(self, run: Any, places: Sequence[int], missing: Sequence[str]) -> list[Any]:
-
         columns = (self._written(run[:, at]) for at in places)
         return [
             pa.array([None if c in missing else c for c in each], pa.string()) for each in columns
@@ -96,7 +95,6 @@ class LabelledSource(FileSource):
         return self._table(names, columns, columns[0].index)
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
-
         every = [*names, *copied]
         yield pa.table([pa.array(self._column(name)) for name in every], every)
 

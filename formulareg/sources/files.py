@@ -194,7 +194,6 @@ class FileSource(Source):
         self, names: Sequence[str], copied: Sequence[str]
     ) -> Iterator[tuple[Table, list[Any]]]:
         """Each chunk, beside the `copied` columns in Arrow, just as stored: 007 stays 007."""
-
         self._check([*names, *copied])
         read = names or self.names[:1]
         pieces, rows = self._pieces(read, copied), chunk_rows(len(read) + len(copied))
@@ -257,6 +256,6 @@ def in_parallel(function: Callable[..., Item], jobs: Iterable[tuple[Any, ...]]) 
         coming: deque[Future[Item]] = deque()
         for job in jobs:
             coming.append(pool.submit(function, *job))
-            if len(coming) > 2 * threads:
+            if len(coming) > threads + 1:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)

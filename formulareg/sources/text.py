@@ -75,7 +75,6 @@ class Spelling:
 
 def respelled(text: Any, spell: Callable[[str], str | None]) -> Any:
     """Arrow text with a function applied, once for each distinct value."""
-
     distinct = text.unique().drop_null()
     spelled = pa.array(map(spell, distinct.to_numpy(zero_copy_only=False)), text.type)
     return text if spelled.equals(distinct) else pc.take(spelled, pc.index_in(text, distinct))
@@ -91,7 +90,6 @@ def bytes_of(text: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def is_tidy(text: Any) -> bool:
     """Whether an Arrow array's bytes show that trimming changes nothing. Hashing is far slower."""
-
     if text.null_count == len(text):
         return True
     ends, codes = bytes_of(text)

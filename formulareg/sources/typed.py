@@ -46,7 +46,6 @@ class Found:
 
     @property
     def final(self) -> Any:
-
         if self.kind == pa.null():
             return pa.string() if self.words else pa.float64()
         if self.kind == pa.large_string():
@@ -93,14 +92,12 @@ class TypedSource(FileSource):
         return formats
 
     def _are_dates(self, rows: list[list[str]], at: int, date_format: str) -> bool:
-
         values = self.options.values(
             pa.array([r[at] for r in rows if r[at:]], pa.string()), date_format
         )
         return values is not None and pa.types.is_timestamp(values.type)
 
     def _read_small(self, names: Sequence[str]) -> Table | None:
-
         if sum(self.found[name].size for name in names if name in self.found) > disk.SMALL_BYTES:
             return None
         runs, held = [], 0
@@ -119,7 +116,6 @@ class TypedSource(FileSource):
         return self._rows(pa.table(columns, names), names, 0)
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
-
         self._find_types(names)
         kinds = [self._type(name) for name in names]
 
@@ -141,7 +137,6 @@ class TypedSource(FileSource):
 
     def _scan(self, names: Sequence[str]) -> Iterator[list[Any]]:
         """Find the columns' types. Yields the values of each run, under its own types."""
-
         found = dict.fromkeys(names, Found(pa.null()))
 
         def read(part: Delimited | Sheet, run: Any) -> list[tuple[Any, Found]]:
@@ -195,7 +190,6 @@ class TypedSource(FileSource):
         return name in self.spellings or self.require([name])[0] in self.text
 
     def _type(self, name: str) -> Any:
-
         return pa.string() if self._is_text(name) else self.found[name].final
 
     def _distinct(self, name: str) -> Any:
@@ -256,7 +250,6 @@ class TypedSource(FileSource):
                     )
 
     def stray_text(self, name: str) -> list[str]:
-
         first = (
             self.found[name].first if self._type(name) == pa.string() and name in self.found else ()
         )
