@@ -12,10 +12,9 @@ from formulareg.errors import (
     FormularegError,
     FormularegWarning,
 )
-from formulareg.fitting import Model, design_matrices, fit
+from formulareg.fitting import Model, design_matrices, fit, load
+from formulareg.plotting import plot_errors, plot_fits
 from formulareg.results.comparing import anova, table
-from formulareg.results.plotting import plot_errors, plot_fits
-from formulareg.saved import load
 from formulareg.selection import compare, cross_validate, select, split
 from formulareg.sources import csv_file, excel_file
 from formulareg.validation import validate

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+import os
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal, Self, Unpack, get_args
 
 import numpy as np
 import pandas as pd
 
 from formulareg import progress as bars
+from formulareg import saved
 from formulareg.design import remarks
 from formulareg.design.encode import DesignRows
 from formulareg.design.fitted import TrainingData
@@ -19,88 +20,54 @@ from formulareg.design.frame import Roles
 from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
 from formulareg.errors import DataError, FormulaError, check_choice, check_whole, our_name, warn
 from formulareg.formula import scope
-from formulareg.inference.robust import COV_TYPES
-from formulareg.methods import METHODS
+from formulareg.methods import METHODS, AnyResult
 from formulareg.numerics.rows import Rows
-from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.record import Record
+from formulareg.recipe import SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
+from formulareg.record import Record
 from formulareg.results.several import several
+from formulareg.solvers.solution import Solution
 from formulareg.sources import open_source
 from formulareg.sources.frames import own_vector
 
 MAX_MATRIX_CELLS = 1_000_000_000  # 8 GB.
-SETTINGS = ("weights", "freq_weights", "cov_type", "cluster", "lags", "missing", "env", "progress")
-_PEERS_KEYWORDS = {
-    "cov_kwds": "Use cluster= or lags=.",
-    "subset": "Filter the data first.",
-}
+_PEERS_KEYWORDS = {"cov_kwds": "Use cluster= or lags=.", "subset": "Filter the data first."}
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
-class Model:
+class Model(Recipe[AnyResult]):
     """A recipe: everything that `fit` takes but the data. It never changes."""
 
-    formula: str
-    method: str
-    weights: Any
-    freq_weights: Any
-    cov_type: str | None
-    cluster: Any
-    lags: int | None
-    missing: str
-    env: Mapping[str, Any]  # The caller's names that the formula mentions.
-    progress: bool | None
-    options: Any  # The method's own settings, as a frozen dataclass.
-
     def __init__(
-        self,
-        formula: str,
-        method: str = "ols",
-        *,
-        weights: Any = None,
-        freq_weights: Any = None,
-        cov_type: str | None = None,
-        cluster: Any = None,
-        lags: int | None = None,
-        missing: str = "drop",
-        env: Mapping[str, Any] | None = None,
-        progress: bool | None = None,
-        **options: Any,
+        self, formula: str, method: MethodName | None = None, **arguments: Unpack[Arguments]
     ) -> None:
         if not isinstance(formula, str):
             raise FormulaError(
                 f"The formula must be text, as in fit('y ~ x', df), not {type(formula).__name__}."
             )
+        given: dict[str, Any] = dict(arguments)
+        method, env = "ols" if method is None else method, given.pop("env", None)
         check_choice("method", method, METHODS)
-        check_choice("missing", missing, ("drop", "raise", "fill"))
         if env is not None and not isinstance(env, Mapping):
             raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
-        cluster = _own_clusters(cluster)
-        self.__dict__.update(
-            formula=formula,
-            method=method,
-            weights=_own("weights", weights),
-            freq_weights=_own("freq_weights", freq_weights),
-            cov_type=cov_type or ("cluster" if cluster is not None else None),
-            cluster=cluster,
-            lags=lags,
-            missing=missing,
-            env=scope.capture(formula, env),
-            progress=progress,
-            options=_options(method, options),
-        )
+        settings = {name: given.pop(name, default) for name, default in SETTINGS.items()}
+        for role in ("weights", "freq_weights"):
+            settings[role] = _own(role, settings[role])
+        if settings["cluster"] is not None:
+            settings["cluster"] = _own_clusters(settings["cluster"])
+            settings["cov_type"] = settings["cov_type"] or "cluster"
+        options, names = _options(method, given), scope.capture(formula, env)
+        vars(self).update(settings, formula=formula, method=method, options=options, env=names)
         self._check()
 
     def _check(self) -> None:
+        check_choice("missing", self.missing, ("drop", "raise", "fill"))
         if self.method == "wls" and self.weights is None and self.freq_weights is None:
             raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
         if self.cov_type is not None:
-            check_choice("cov_type", self.cov_type, COV_TYPES)
-            least_squares = METHODS[self.method].result is LeastSquaresResult
-            if self.cov_type != "cluster" and not least_squares:
+            check_choice("cov_type", self.cov_type, get_args(CovType))
+            if self.cov_type != "cluster" and not METHODS[self.method].robust:
                 raise DataError(
-                    f"cov_type belongs to least squares, not to method={self.method!r}. "
-                    "For a linear method, use result.bootstrap()."
+                    f"method={self.method!r} takes no cov_type. For a linear method, use "
+                    "result.bootstrap()."
                 )
         if (self.cov_type == "cluster") != (self.cluster is not None):
             raise DataError(
@@ -111,34 +78,15 @@ class Model:
             if self.cov_type != "HAC":
                 raise DataError("lags= belongs to cov_type='HAC'. Add that, or leave lags out.")
 
-    @property
-    def clusters(self) -> tuple[Any, ...]:
-        """Each way of clustering."""
-        return (
-            ()
-            if self.cluster is None
-            else self.cluster
-            if isinstance(self.cluster, tuple)
-            else (self.cluster,)
-        )
-
-    def arguments(self) -> dict[str, Any]:
-        """The keywords that make this model."""
-        settings = {name: getattr(self, name) for name in ("formula", "method", *SETTINGS)}
-        return settings | {name: getattr(self.options, name) for name in _option_names(self.method)}
-
-    def replace(self, **changes: Any) -> Model:
+    def replace(self, **changes: Unpack[Changes]) -> Self:
         """A model with these arguments changed. A new method starts from its own defaults."""
         arguments = self.arguments()
         if changes.get("method", self.method) != self.method:
-            arguments = {n: v for n, v in arguments.items() if n not in _option_names(self.method)}
-        if (
-            "formula" in changes
-            and "env" not in changes
-            and not isinstance(self.env, scope.Restricted)
-        ):
+            arguments = {n: v for n, v in arguments.items() if n not in vars(self.options)}
+        if "formula" in changes and not isinstance(self.env, scope.Restricted):
             arguments["env"] = scope.capture(changes["formula"], None) | dict(self.env)
-        return Model(**arguments | changes)
+        arguments.update(changes)
+        return type(self)(**arguments)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Model) or self.method != other.method:
@@ -150,14 +98,14 @@ class Model:
         return hash((self.formula, self.method))
 
     def __repr__(self) -> str:
-        defaults = {"method": "ols", "missing": "drop"} | vars(METHODS[self.method].options())
+        defaults = SETTINGS | {"method": "ols"} | _option_defaults(self.method)
         shown = [repr(self.formula)]
         for name, value in self.arguments().items():
             if name not in ("formula", "env") and not _same(value, defaults.get(name)):
                 shown.append(f"{name}={'<values>' if hasattr(value, 'dtype') else repr(value)}")
         return f"Model({', '.join(shown)})"
 
-    def fit(self, data: Any) -> Any:
+    def fit(self, data: object) -> AnyResult:
         """Fit the recipe to data. See `formulareg.fit`."""
         with bars.showing(self.progress):
             return self.fit_inputs(self.inputs(data))
@@ -180,11 +128,12 @@ class Model:
         )
         return gather(self.formula, open_source(data), self.env, roles, vectors)
 
-    def solve(self, rows: Rows) -> list[Any]:
+    def solve(self, rows: Rows) -> Sequence[Solution]:
         """A solution for each output of rows that are already encoded."""
-        return METHODS[self.method].solve(rows, self.options)
+        method = METHODS[self.method]
+        return method.solve(rows if method.has_link else rows.less_offset(), self.options)
 
-    def fit_inputs(self, inputs: Inputs) -> Any:
+    def fit_inputs(self, inputs: Inputs) -> AnyResult:
         method = METHODS[self.method]
         if inputs.table is None and method.needs_memory:
             raise DataError(
@@ -194,6 +143,8 @@ class Model:
         rows = training_rows(inputs, method.every_level)
         if not rows.layout.width:
             raise FormulaError(f"{self.formula!r} has no terms to fit. Add one, or the intercept.")
+        if method.iterates and rows.schema.design.levels:
+            rows = without_empty_levels(rows) or rows
         solutions = self.solve(rows)
         if (narrower := without_empty_levels(rows)) is not None:
             rows, solutions = narrower, self.solve(narrower)
@@ -206,7 +157,7 @@ class Model:
             Record(model, rows.schema, output, solution, rows.tally, notes, data)
             for output, solution in enumerate(solutions)
         )
-        return several([method.result._fitted(record) for record in records])
+        return several([method.result(record).checked() for record in records])
 
     def _holding(self, inputs: Inputs) -> Model:
         """This model with only the names that the fit used, fixed at their values."""
@@ -244,45 +195,35 @@ def _same(a: Any, b: Any) -> bool:
 
 
 @cache
-def _option_names(method: str) -> tuple[str, ...]:
-    return tuple(option.name for option in fields(METHODS[method].options))
+def _option_defaults(method: str) -> dict[str, Any]:
+    return vars(METHODS[method].options())
 
 
-def _options(method: str, given: dict[str, Any]) -> Any:
-    for name in given:
-        if name not in _option_names(method):
-            owners = " or ".join(repr(other) for other in METHODS if name in _option_names(other))
-            nearest = our_name(name, (*SETTINGS, "method", *_option_names(method)))
-            nearest = f" {_PEERS_KEYWORDS[name]}" if name in _PEERS_KEYWORDS else nearest
-            advice = f" It belongs to method={owners}." if owners else nearest
-            raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")
+def _options(method: str, given: dict[str, Any]) -> object:
+    for name in given.keys() - _option_defaults(method).keys():
+        owners = " or ".join(repr(other) for other in METHODS if name in _option_defaults(other))
+        nearest = our_name(name, (*SETTINGS, "env", "method", *_option_defaults(method)))
+        nearest = f" {_PEERS_KEYWORDS[name]}" if name in _PEERS_KEYWORDS else nearest
+        advice = f" It belongs to method={owners}." if owners else nearest
+        raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")
     return METHODS[method].options(**given)
 
 
 def fit(
     formula: str,
-    data: Any,
-    method: str = "ols",
+    data: object,
+    method: MethodName | None = None,
     *,
-    weights: Any = None,
-    freq_weights: Any = None,
-    cov_type: str | None = None,
-    cluster: Any = None,
-    lags: int | None = None,
-    missing: str = "drop",
-    env: Mapping[str, Any] | None = None,
-    progress: bool | None = None,
     decimal: str | None = None,
     sheet: str | int | None = None,
-    **options: Any,
-) -> Any:
+    **arguments: Unpack[Arguments],
+) -> AnyResult:
     """Fit a regression, as in fit("sales ~ TV * radio + C(diet)", df).
 
     data: a pandas, Polars or Arrow table, a dict of columns, a Dask DataFrame, a function that
         returns a fresh iterator of tables, or the path or glob of CSV, Parquet, Feather, Excel,
         Stata, SPSS or SAS files.
-    method: "ols", "wls", "lad", "quantile", "knn", "gd", "ridge", "lasso" or "elastic_net".
-        `options` are the method's own, such as q, k or penalty.
+    method: one of those below, each shown with its own options. By default, "ols".
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
         column's name, an array (matched by position) or a Series (matched by index).
     cov_type: "HC0" to "HC3", or "HAC" with `lags`. `cluster`, one column or two, clusters them.
@@ -292,23 +233,30 @@ def fit(
     decimal: "," for a CSV file with decimal commas. `csv_file` has this and further options.
     sheet: the name or number of a workbook's sheet. `excel_file` has this and further options.
     """
-    return Model(
-        formula,
-        method,
-        weights=weights,
-        freq_weights=freq_weights,
-        cov_type=cov_type,
-        cluster=cluster,
-        lags=lags,
-        missing=missing,
-        env=env,
-        progress=progress,
-        **options,
-    ).fit(open_source(data, decimal=decimal, sheet=sheet))
+    model = Model(formula, method, **arguments)
+    return model.fit(open_source(data, decimal=decimal, sheet=sheet))
+
+
+for _method in METHODS:
+    _defaults = ", ".join(f"{name}={value!r}" for name, value in _option_defaults(_method).items())
+    fit.__doc__ = f"{fit.__doc__}\n    {_method!r}: {_defaults or 'none'}"
+
+
+def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> AnyResult:
+    """Read a model that `result.save` wrote. `env` supplies your functions that it calls.
+
+    Its formula may run only formulareg's vocabulary and what `env` holds.
+    """
+    records = saved.load(path, env or {}, Model)
+    return several([METHODS[record.model.method].result(record) for record in records])
 
 
 def design_matrices(
-    formula: str, data: Any, *, missing: str = "drop", env: Mapping[str, Any] | None = None
+    formula: str,
+    data: Any,
+    *,
+    missing: Literal["drop", "raise", "fill"] = "drop",
+    env: Mapping[str, Any] | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The responses and the design as DataFrames, with patsy's names and values."""
     rows: DesignRows = training_rows(Model(formula, missing=missing, env=env).inputs(data))
@@ -323,7 +271,7 @@ def design_matrices(
     for block in rows.blocks():
         span = slice(start, start := start + len(block))
         x[:, span] = block.to_dense().T
-        y[:, span] = block.y if block.offset is None else block.y + block.offset
+        y[:, span] = block.y
     return (
         pd.DataFrame(y.T, rows.index, list(schema.responses), copy=False),
         pd.DataFrame(x.T, rows.index, schema.design.names.view(), copy=False),

@@ -151,7 +151,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
 
     def _responses(self, source: Source) -> np.ndarray:
         """(n, t): the formula's left side on these rows."""
-        schema = singles(self.result_)[0]._record.schema
+        schema = singles(self.result_)[0].record.schema
         variables = [schema.variables[name] for name in schema.responses]
         table = source.whole(list({c: None for each in variables for c in each.expression.columns}))
         assert table is not None

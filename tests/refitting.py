@@ -10,7 +10,7 @@ import formulareg as fr
 
 def without_aliased(result):
     """The fit as if its aliased columns had never been there."""
-    record = result._record
+    record = result.record
     if not hasattr(record.solution, "span"):
         return result
     span = replace(record.solution.span, probes=None)

@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -66,17 +67,17 @@ def test_the_likelihood_is_that_of_its_law(fit, frame):
 
     r, w = fit(frame, weights="w"), frame.dropna().w
     if r.model.method == "lad":
-        law = stats.laplace(scale=np.sqrt(r.sigma2_mle / 2) / w)
+        distribution = stats.laplace(scale=np.sqrt(r.sigma2_mle / 2) / w)
     elif r.model.method == "quantile":
         kappa = np.sqrt(0.8 / 0.2)
         unit = stats.laplace_asymmetric(kappa)
-        law = stats.laplace_asymmetric(kappa, scale=np.sqrt(r.sigma2_mle / unit.var()) / w)
+        distribution = stats.laplace_asymmetric(kappa, scale=np.sqrt(r.sigma2_mle / unit.var()) / w)
     else:
-        law = stats.norm(scale=np.sqrt(r.sigma2_mle / w))
+        distribution = stats.norm(scale=np.sqrt(r.sigma2_mle / w))
     if r.model.method == "knn":
         assert r.sigma2_mle == approx(r.loo_mse * w.mean())
     else:
-        assert r.llf == approx(law.logpdf(r.resid).sum())
+        assert r.llf == approx(distribution.logpdf(r.resid).sum())
 
 
 def test_rows_predicted_one_at_a_time_are_the_fitted_values(fit, frame):
@@ -184,3 +185,20 @@ def test_the_import_is_light():
     heavy = {"scipy.stats", "statsmodels", "matplotlib", "numba", "dask", "sklearn"}
     code = f"import formulareg, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_glance_has_the_scalar_figures(fit, frame):
+    r = fit(frame)
+    public = {name: getattr(r, name, None) for name in dir(r) if name[0] != "_"}
+    scalars = {name: float(value) for name, value in public.items() if isinstance(value, Real)}
+    assert r.glance().to_dict() == approx(scalars, nan_ok=True) and set(FIGURES) <= set(scalars)
+    both = fit(frame, "y + y2 ~ x1").glance()
+    assert both["y"].equals(fit(frame, "y + y2 ~ x1")["y"].glance())
+
+
+def test_an_offset_is_a_term_with_a_coefficient_of_one(fit, frame):
+    r, net = fit(frame, "y ~ x1 + a + offset(x2)"), fit(frame, "I(y - x2) ~ x1 + a")
+    assert_allclose(r.predict(frame), net.predict(frame) + frame.x2, atol=1e-7)
+    assert_allclose(r.fittedvalues + r.resid, frame.dropna().y)
+    assert (r.llf, r.evaluate(frame).mse) == approx((net.llf, net.mse))
+    assert fr.cross_validate(r, frame, 3).mse == approx(fr.cross_validate(net, frame, 3).mse)

@@ -119,7 +119,7 @@ def test_a_worker_passes_a_fold_on_without_looking_inside_it():
 
 def test_the_heads_hold_no_rows():
     head = head_of(open_source(partitioned(count=2)), ["y", "x"], ()).to_frame()
-    block = fr.fit("y ~ x", partitioned(count=2))._record.training.rows.head()
+    block = fr.fit("y ~ x", partitioned(count=2)).record.training.rows.head()
     rows = set(zip(DATA.x, DATA.y, strict=True))
     for x, y in [(head.x, head.y), block.table[1:]]:
         assert len(rows & set(zip(x, y, strict=True))) < len(x) / 20

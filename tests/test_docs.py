@@ -39,7 +39,8 @@ def test_examples_and_links(page, tmp_path, monkeypatch, capfd):
 
 
 def test_the_manual_names_everything_public():
-    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    pages = (ROOT / "docs" / name for name in ("reference.md", "architecture.md"))
+    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
     results = {name for method in METHODS.values() for name in dir(method.result) if name[0] != "_"}
     assert not [
         name

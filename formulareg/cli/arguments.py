@@ -5,11 +5,11 @@ from __future__ import annotations
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
 import formulareg
-from formulareg.inference.robust import COV_TYPES
 from formulareg.methods import METHODS
+from formulareg.recipe import CovType
 from formulareg.sources.cells import Options
 
 FILE_OPTIONS = [option.name for option in fields(Options)]
@@ -96,7 +96,7 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
     )
     group.add_argument("--weights", metavar="COLUMN", help="precision weights")
     group.add_argument("--freq-weights", metavar="COLUMN", help="how many times each row appears")
-    group.add_argument("--cov-type", choices=COV_TYPES)
+    group.add_argument("--cov-type", choices=get_args(CovType))
     group.add_argument("--cluster", metavar="COLUMN", action="append", help="repeat for two ways")
     group.add_argument("--lags", type=int, help="for --cov-type HAC")
     group.add_argument("--missing", choices=("drop", "raise", "fill"), help="default: drop")

@@ -18,9 +18,9 @@ import formulareg as fr
 from formulareg.cli import output
 from formulareg.cli.arguments import FILE_OPTIONS, option_owners
 from formulareg.errors import DataError, listing
-from formulareg.fitting import SETTINGS
 from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
+from formulareg.recipe import SETTINGS
 from formulareg.results.several import singles
 from formulareg.sources import open_files
 from formulareg.sources.files import FileSource
@@ -131,7 +131,7 @@ def predict(call: Call) -> int:
         raise DataError("Standard input can hold the model or the data, not both.")
     result = fr.load(call.path(arguments.model))
     settings = arguments.interval, arguments.alpha, arguments.weights, arguments.unseen
-    predictor, responses = result._predictor(*settings), [each.response for each in singles(result)]
+    predictor, responses = result.predictor(*settings), [each.response for each in singles(result)]
     labels = ["fit", "lower", "upper"] if arguments.interval else ["fit"]
     if responses[1:]:
         labels = [f"{r}_{each}" for r in responses for each in labels] if labels[1:] else responses
@@ -141,6 +141,7 @@ def predict(call: Call) -> int:
             f"--keep {listing(clashes)} has the name of an output column. Leave it out."
         )
     source = predictor.schema.source(call.data(arguments.data))
+    assert isinstance(source, FileSource)
     chunks = source.tables_with_copies(predictor.columns_in(source), kept)
     output.write_csv([*kept, *labels], ((text, predictor(table)) for table, text in chunks))
     return 0

@@ -18,14 +18,8 @@ from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats
 from formulareg.report.document import Report, Reports
 from formulareg.report.numbers import number
-from formulareg.results.several import MultiResult
+from formulareg.results.several import Several
 from formulareg.sources.convert import from_arrow
-
-_FIGURES = (
-    "nobs n_dropped params bse tvalues pvalues aliased df_model df_resid cov_type rsquared "
-    "rsquared_adj prsquared fvalue f_pvalue mse mae loo_mse llf sigma2_mle aic bic ssr scale "
-    "objective k penalty converged notes"
-).split()
 
 
 def _write(data: bytes) -> None:
@@ -57,9 +51,10 @@ def frame_report(frame: pd.DataFrame) -> Report:
 def figures(result: Any) -> dict[str, Any]:
     """Every figure that the result offers, under its own name."""
     about = {"formula": result.model.formula, "method": result.model.method}
-    if isinstance(result, MultiResult):
+    if isinstance(result, Several):
         return about | {"outputs": {response: figures(result[response]) for response in result}}
-    found = {name: getattr(result, name) for name in _FIGURES if hasattr(result, name)}
+    names = (*result.glance().index, "params", "bse", "tvalues", "pvalues", "aliased", "cov_type")
+    found = {name: getattr(result, name) for name in (*names, "notes") if hasattr(result, name)}
     if hasattr(result, "conf_int"):
         bounds = result.conf_int()
         found |= {"lower": bounds[0], "upper": bounds[1]}

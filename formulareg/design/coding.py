@@ -12,7 +12,7 @@ import numpy as np
 import patsy
 from patsy.contrasts import code_contrast_matrix
 
-from formulareg.design.columns import Design, Part, Piece
+from formulareg.design.columns import Coding, Design, Subterm
 from formulareg.design.levels import position_of
 from formulareg.errors import DataError, FormulaError
 from formulareg.formula.contrasts import Contrast
@@ -53,22 +53,22 @@ def _design(
     every_level: bool,
 ) -> Design:
     levels = {name: shape for name, shape in shapes.items() if isinstance(shape, tuple)}
-    parts: dict[tuple[str, bool], Part] = {}
+    codings: dict[tuple[str, bool], Coding] = {}
 
-    def part(name: str, full: bool) -> Part:
-        if (name, full) not in parts:
+    def coding(name: str, full: bool) -> Coding:
+        if (name, full) not in codings:
             if name in levels:
                 contrast = None if every_level else contrasts.get(name)
-                parts[name, full] = _factor_part(name, levels[name], contrast, full)
+                codings[name, full] = _factor_coding(name, levels[name], contrast, full)
             else:
-                parts[name, full] = Part(name, shapes[name])
-        return parts[name, full]
+                codings[name, full] = Coding(name, shapes[name])
+        return codings[name, full]
 
-    pieces = []
+    subterms = []
     for term, runs in _outline(terms, frozenset(levels)):
         for run in [tuple((name, True) for name in term)] if every_level else runs:
-            pieces.append(Piece(term, tuple(part(*each) for each in run)))
-    return Design(terms, levels, tuple(pieces)).checked()
+            subterms.append(Subterm(term, tuple(coding(*each) for each in run)))
+    return Design(terms, levels, tuple(subterms)).checked()
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _outline(terms: tuple[Term, ...], factors: frozenset[str]) -> Outline:
     )
 
 
-def _factor_part(name: str, levels: tuple[Any, ...], contrast: Any, full: bool) -> Part:
+def _factor_coding(name: str, levels: tuple[Any, ...], contrast: Any, full: bool) -> Coding:
     if isinstance(contrast, Contrast):
         try:
             contrast = contrast.for_levels(levels)
@@ -123,8 +123,8 @@ def _factor_part(name: str, levels: tuple[Any, ...], contrast: Any, full: bool) 
         contrast = None if full else contrast
     if contrast is None or contrast is patsy.Treatment or type(contrast) is patsy.Treatment:
         if full:
-            return Part(name, len(levels))
-        return Part(name, len(levels) - 1, _reference(name, levels, contrast))
+            return Coding(name, len(levels))
+        return Coding(name, len(levels) - 1, _reference(name, levels, contrast))
     if len(levels) > MAX_CONTRAST_LEVELS:
         raise DataError(
             f"{name} has {len(levels):,} levels, and only Treatment coding takes more than "
@@ -143,7 +143,7 @@ def _factor_part(name: str, levels: tuple[Any, ...], contrast: Any, full: bool) 
             f"The contrast of {name} needs a row of finite numbers for each of the "
             f"{len(levels)} levels in the rows used. Correct it, or list the levels in levels=."
         )
-    return Part(name, matrix.shape[1], None, matrix, tuple(coded.column_suffixes))
+    return Coding(name, matrix.shape[1], None, matrix, tuple(coded.column_suffixes))
 
 
 def _reference(name: str, levels: tuple[Any, ...], contrast: Any) -> int:

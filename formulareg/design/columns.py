@@ -26,7 +26,7 @@ GROUP_FROM = 8  # From this many dummies, adding by code beats multiplying by ze
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Coding:
     """One variable's share in a run of columns: its numbers, its dummies or its contrast."""
 
     variable: str
@@ -37,62 +37,65 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
-    """A run of a term's columns: each product of one column of every part, the first fastest."""
+class Subterm:
+    """A run of a term's columns: each product of one column of every coding, the first fastest."""
 
     term: Term
-    parts: tuple[Part, ...]
+    codings: tuple[Coding, ...]
 
     @property
     def width(self) -> int:
-        return prod(part.width for part in self.parts)
+        return prod(coding.width for coding in self.codings)
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     terms: tuple[Term, ...]  # In the written order.
     levels: dict[str, tuple[Any, ...]]
-    pieces: tuple[Piece, ...]  # In the order of the columns.
+    subterms: tuple[Subterm, ...]  # In the order of the columns.
     # Sets of factors that make no columns. A block numbers each row's cell, the first fastest.
     groupings: tuple[Term, ...] = field(default=(), metadata={"saved": False})
 
-    def is_dummies(self, part: Part) -> bool:
-        return part.variable in self.levels and part.matrix is None
+    def is_dummies(self, coding: Coding) -> bool:
+        return coding.variable in self.levels and coding.matrix is None
 
-    def cells(self, piece: Piece) -> int:
-        """How many combinations of dummies the piece has."""
-        return prod(part.width for part in piece.parts if self.is_dummies(part))
+    def cells(self, subterm: Subterm) -> int:
+        """How many combinations of dummies the subterm has."""
+        return prod(coding.width for coding in subterm.codings if self.is_dummies(coding))
 
-    def is_grouped(self, piece: Piece) -> bool:
-        return self.cells(piece) >= GROUP_FROM
+    def is_grouped(self, subterm: Subterm) -> bool:
+        return self.cells(subterm) >= GROUP_FROM
 
-    def _is_plain(self, piece: Piece) -> bool:
-        return len(piece.parts) == piece.width == 1 and piece.parts[0].variable not in self.levels
+    def _is_plain(self, subterm: Subterm) -> bool:
+        return (
+            len(subterm.codings) == subterm.width == 1
+            and subterm.codings[0].variable not in self.levels
+        )
 
-    def _placed(self) -> Iterator[tuple[int, Piece]]:
-        """Each piece, after the row of a block's table where it would start."""
+    def _placed(self) -> Iterator[tuple[int, Subterm]]:
+        """Each subterm, after the row of a block's table where it would start."""
         row = 0
-        for piece in self.pieces:
-            yield row, piece
-            row += 0 if self.is_grouped(piece) else piece.width
+        for subterm in self.subterms:
+            yield row, subterm
+            row += 0 if self.is_grouped(subterm) else subterm.width
 
     @cached_property
     def plain(self) -> list[tuple[int, str]]:
         """The rows of a block's table that are one numeric variable as it stands."""
-        return [(row, p.parts[0].variable) for row, p in self._placed() if self._is_plain(p)]
+        return [(row, p.codings[0].variable) for row, p in self._placed() if self._is_plain(p)]
 
     @cached_property
-    def composite(self) -> list[tuple[int | None, Piece]]:
-        """The other pieces, after their first row, or None if they are held as groups."""
-        others = ((row, piece) for row, piece in self._placed() if not self._is_plain(piece))
-        return [(None if self.is_grouped(piece) else row, piece) for row, piece in others]
+    def composite(self) -> list[tuple[int | None, Subterm]]:
+        """The other subterms, after their first row, or None if they are held as groups."""
+        others = ((row, subterm) for row, subterm in self._placed() if not self._is_plain(subterm))
+        return [(None if self.is_grouped(subterm) else row, subterm) for row, subterm in others]
 
     def only(self, terms: Collection[Term]) -> Design:
         """The columns of these terms, coded as they are here."""
-        pieces = tuple(piece for piece in self.pieces if piece.term in terms)
+        subterms = tuple(subterm for subterm in self.subterms if subterm.term in terms)
         used = {name for term in terms for name in term}
         levels = {name: each for name, each in self.levels.items() if name in used}
-        return Design(tuple(term for term in self.terms if term in terms), levels, pieces)
+        return Design(tuple(term for term in self.terms if term in terms), levels, subterms)
 
     def grouped_by(
         self, groupings: Iterable[Term], levels: Mapping[str, tuple[Any, ...]]
@@ -108,36 +111,36 @@ class Design:
     def checked(self) -> Design:
         """This design, unless it is too wide to lay out."""
         for limit, kind, size in (
-            (MAX_COLUMNS, "columns", lambda piece: piece.width),
+            (MAX_COLUMNS, "columns", lambda subterm: subterm.width),
             (MAX_DENSE_COLUMNS, "columns besides dummies", self._held),
         ):
-            total = sum(map(size, self.pieces))
+            total = sum(map(size, self.subterms))
             if total > limit:
                 raise DataError(
                     f"The design would have {total:,} {kind}, and the limit is {limit:,}. The "
-                    f"widest term is {term_name(max(self.pieces, key=size).term)}: remove it, or "
+                    f"widest term is {term_name(max(self.subterms, key=size).term)}: remove it, or "
                     "merge its levels."
                 )
         return self
 
-    def _held(self, piece: Piece) -> int:
-        return piece.width // self.cells(piece) if self.is_grouped(piece) else piece.width
+    def _held(self, subterm: Subterm) -> int:
+        return subterm.width // self.cells(subterm) if self.is_grouped(subterm) else subterm.width
 
     @cached_property
     def layout(self) -> Layout:
         dense, groups, indicator, start = [np.empty(0, np.intp)], [], [np.empty(0, bool)], 0
-        for piece in self.pieces:
-            places = np.arange(start, start + piece.width)
-            start += piece.width
-            indicator.append(np.full(piece.width, all(map(self.is_dummies, piece.parts))))
-            if not self.is_grouped(piece):
+        for subterm in self.subterms:
+            places = np.arange(start, start + subterm.width)
+            start += subterm.width
+            indicator.append(np.full(subterm.width, all(map(self.is_dummies, subterm.codings))))
+            if not self.is_grouped(subterm):
                 dense.append(places)
                 continue
             # With the dummies' axes last, each row of the grid is one group.
-            backwards = piece.parts[::-1]
+            backwards = subterm.codings[::-1]
             axes = sorted(range(len(backwards)), key=lambda axis: self.is_dummies(backwards[axis]))
-            grid = places.reshape([part.width for part in backwards]).transpose(axes)
-            groups += list(grid.reshape(-1, self.cells(piece)))
+            grid = places.reshape([coding.width for coding in backwards]).transpose(axes)
+            groups += list(grid.reshape(-1, self.cells(subterm)))
         held = np.concatenate(dense), tuple(groups), np.concatenate(indicator)
         return Layout(start, *held, () in self.terms, precedence=self._precedence())
 
@@ -148,7 +151,7 @@ class Design:
         """
         if len(self.levels) < 2:
             return None
-        written, order = list(dict.fromkeys(piece.term for piece in self.pieces)), []
+        written, order = list(dict.fromkeys(subterm.term for subterm in self.subterms)), []
         for _, alike in groupby(written, lambda term: frozenset(term) - self.levels.keys()):
             terms = list(alike)
             by_variables = {frozenset(term): term for term in terms}
@@ -174,31 +177,31 @@ class Design:
     def spans(self) -> dict[Term, Ints]:
         """The columns of each term, in the written order of the terms."""
         bounds, start = dict.fromkeys(self.terms, (0, 0)), 0
-        for piece in self.pieces:
-            first, last = bounds[piece.term]
-            bounds[piece.term] = (first if last > first else start, start + piece.width)
-            start += piece.width
+        for subterm in self.subterms:
+            first, last = bounds[subterm.term]
+            bounds[subterm.term] = (first if last > first else start, start + subterm.width)
+            start += subterm.width
         return {term: np.arange(*bound) for term, bound in bounds.items()}
 
     @cached_property
     def names(self) -> pd.Index:
         names: list[str] = []
-        for piece in self.pieces:
-            labels = self._labels(piece.parts[0]) if piece.parts else ["Intercept"]
-            for part in piece.parts[1:]:
-                labels = [f"{left}:{right}" for right in self._labels(part) for left in labels]
+        for subterm in self.subterms:
+            labels = self._labels(subterm.codings[0]) if subterm.codings else ["Intercept"]
+            for coding in subterm.codings[1:]:
+                labels = [f"{left}:{right}" for right in self._labels(coding) for left in labels]
             names += labels
         return pd.Index(names)
 
-    def _labels(self, part: Part) -> list[str]:
-        name = part.variable
-        if part.suffixes is not None:
-            return [name + suffix for suffix in part.suffixes]
+    def _labels(self, coding: Coding) -> list[str]:
+        name = coding.variable
+        if coding.suffixes is not None:
+            return [name + suffix for suffix in coding.suffixes]
         if name not in self.levels:
-            return [f"{name}[{i}]" for i in range(part.width)] if part.width > 1 else [name]
+            return [f"{name}[{i}]" for i in range(coding.width)] if coding.width > 1 else [name]
         levels, prefix = list(self.levels[name]), f"{name}["
-        if part.reference is not None:
-            del levels[part.reference]
+        if coding.reference is not None:
+            del levels[coding.reference]
             prefix += "T."
         plain = set(map(type, levels)) <= {int, str}  # A call for each of a million levels is slow.
         return [f"{prefix}{level}]" for level in (levels if plain else map(spelled, levels))]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import Part, Piece
+from formulareg.design.columns import Coding, Subterm
 from formulareg.design.filling import MISSING_LEVEL
-from formulareg.design.frame import Frame, Tally
+from formulareg.design.frame import Frame, RowCounts
 from formulareg.design.levels import level_numbers
 from formulareg.design.schema import Schema
 from formulareg.errors import DataError, did_you_mean, listing
@@ -31,7 +31,7 @@ class DesignRows(Rows):
     """The usable rows of some data under a schema."""
 
     schema: Schema
-    tally: Tally
+    tally: RowCounts
     index: pd.Index  # The labels of the usable rows.
     cautions: Collection[str]
 
@@ -68,7 +68,7 @@ class FrameRows(DesignRows):
         self.kept, self.tally, self.cautions = frame.kept, frame.tally, frame.cautions
         self.unseen: dict[str, Bools] = {}
         self._levels: dict[str, tuple[np.ndarray, Ints]] = {}
-        self._lookups: dict[tuple[Part, int, int], Ints] = {}
+        self._lookups: dict[tuple[Coding, int, int], Ints] = {}
         for name, numbering in schema.design.numbering.items():
             categories = frame.values[name].data
             assert isinstance(categories, Categories)
@@ -163,26 +163,24 @@ class FrameRows(DesignRows):
         schema, frame, design = self.schema, self.frame, self.schema.design
         count = len(range(len(frame.table))[rows]) if isinstance(rows, slice) else len(rows)
         table = np.empty((len(self.layout.dense) + self.layout.outputs, count))
-        made: dict[Part, Floats] = {}  # A basis that serves several terms is computed once.
+        made: dict[Coding, Floats] = {}  # A basis that serves several terms is computed once.
         codes: list[Ints] = []
         values: list[Floats | None] = []
         for row, column in self._plain_columns:
             table[row] = column[rows]
-        for at, piece in design.composite:
+        for at, subterm in design.composite:
             if at is None:
-                numbers = [part for part in piece.parts if not design.is_dummies(part)]
+                numbers = [coding for coding in subterm.codings if not design.is_dummies(coding)]
                 scales = list(self._product(numbers, rows, given, made)) if numbers else [None]
-                codes += [self._cells(piece, rows, given)] * len(scales)
+                codes += [self._cells(subterm, rows, given)] * len(scales)
                 values += scales
             else:
-                columns = self._product(piece.parts, rows, given, made)
+                columns = self._product(subterm.codings, rows, given, made)
                 table[at : at + len(columns)] = columns
         offset = None
         for name in schema.offsets:
             numbers_of_offset = self._numbers(name, rows)
             offset = numbers_of_offset if offset is None else offset + numbers_of_offset
-        if offset is not None:
-            table[len(self.layout.dense) :] -= offset
         weights, freq = (
             None if each is None else each[rows] for each in (frame.weights, frame.freq)
         )
@@ -201,14 +199,14 @@ class FrameRows(DesignRows):
         return self.frame.values[name].data[rows]  # type: ignore[index]
 
     def _product(
-        self, parts: Collection[Part], rows: Chosen, given: Levels, made: dict[Part, Floats]
+        self, codings: Collection[Coding], rows: Chosen, given: Levels, made: dict[Coding, Floats]
     ) -> Floats:
         """(width, m): every product of one column of each part, the first part fastest."""
         total = _ONE
-        for part in parts:
-            if part not in made:
-                made[part] = self._columns(part, rows, given)
-            columns = made[part]
+        for coding in codings:
+            if coding not in made:
+                made[coding] = self._columns(coding, rows, given)
+            columns = made[coding]
             if total is not _ONE:
                 columns = (columns[:, None] * total).reshape(
                     len(columns) * len(total), columns.shape[1]
@@ -216,41 +214,44 @@ class FrameRows(DesignRows):
             total = columns
         return total
 
-    def _columns(self, part: Part, rows: Chosen, given: Levels) -> Floats:
-        if part.variable not in self._levels:
-            numbers = self._numbers(part.variable, rows)
+    def _columns(self, coding: Coding, rows: Chosen, given: Levels) -> Floats:
+        if coding.variable not in self._levels:
+            numbers = self._numbers(coding.variable, rows)
             return numbers[None] if numbers.ndim == 1 else numbers.T
-        if part.matrix is None:
-            return self._dummies(part, rows, given, 1, part.width) == np.arange(part.width)[:, None]
-        if part.variable in given:
-            return np.vstack([part.matrix, np.eye(1, part.width)])[given[part.variable]].T
-        return part.matrix[self.levels_of(part.variable, rows)].T
+        if coding.matrix is None:
+            return (
+                self._dummies(coding, rows, given, 1, coding.width)
+                == np.arange(coding.width)[:, None]
+            )
+        if coding.variable in given:
+            return np.vstack([coding.matrix, np.eye(1, coding.width)])[given[coding.variable]].T
+        return coding.matrix[self.levels_of(coding.variable, rows)].T
 
-    def _dummies(self, part: Part, rows: Chosen, given: Levels, stride: int, none: int) -> Ints:
+    def _dummies(self, coding: Coding, rows: Chosen, given: Levels, stride: int, none: int) -> Ints:
         """Which of the part's dummies each row has, times `stride`, or else `none`."""
-        if part.variable in given:
-            return _dummy_numbers(part, given[part.variable], stride, none)
-        codes, levels = self._levels[part.variable]
-        if (part, stride, none) not in self._lookups:
-            self._lookups[part, stride, none] = _dummy_numbers(part, levels, stride, none)
-        return self._lookups[part, stride, none].take(codes[rows])
+        if coding.variable in given:
+            return _dummy_numbers(coding, given[coding.variable], stride, none)
+        codes, levels = self._levels[coding.variable]
+        if (coding, stride, none) not in self._lookups:
+            self._lookups[coding, stride, none] = _dummy_numbers(coding, levels, stride, none)
+        return self._lookups[coding, stride, none].take(codes[rows])
 
-    def _cells(self, piece: Piece, rows: Chosen, given: Levels) -> Ints:
+    def _cells(self, subterm: Subterm, rows: Chosen, given: Levels) -> Ints:
         design = self.schema.design
-        count, stride, cells = design.cells(piece), 1, None
-        for part in filter(design.is_dummies, piece.parts):
-            own = self._dummies(part, rows, given, stride, count)
+        count, stride, cells = design.cells(subterm), 1, None
+        for coding in filter(design.is_dummies, subterm.codings):
+            own = self._dummies(coding, rows, given, stride, count)
             cells = own if cells is None else np.minimum(cells + own, count)
-            stride *= part.width
+            stride *= coding.width
         assert cells is not None
         return cells
 
 
-def _dummy_numbers(part: Part, levels: Ints, stride: int, none: int) -> Ints:
+def _dummy_numbers(coding: Coding, levels: Ints, stride: int, none: int) -> Ints:
     numbers = np.maximum(levels, 0) * stride
-    if part.reference is not None:
-        numbers[levels > part.reference] -= stride
-        numbers[levels == part.reference] = none
+    if coding.reference is not None:
+        numbers[levels > coding.reference] -= stride
+        numbers[levels == coding.reference] = none
     return numbers
 
 

@@ -40,9 +40,9 @@ class TrainingData:
         if self.source is None:
             raise DataError(f"The fit did not keep {column!r}. Pass {role} its values as a Series.")
         self.source.require([column])
-        witness = [name for name in table.columns if name in self.source.names][:1]
-        now = self.source.whole([*witness, column])
-        if now is None or not _same_rows(now, table, witness):
+        spot_check = [name for name in table.columns if name in self.source.names][:1]
+        now = self.source.whole([*spot_check, column])
+        if now is None or not _same_rows(now, table, spot_check):
             raise DataError(
                 f"The data have changed since the fit, so {column!r} may not match its rows. "
                 f"Pass {role} its values as a Series, or fit again."

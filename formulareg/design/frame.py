@@ -35,7 +35,7 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowCounts:
     """How many rows were used and why the others were not. Frequencies count, except in `size`."""
 
     size: int = 0
@@ -45,8 +45,8 @@ class Tally:
     missing: dict[str, int] = field(default_factory=dict)  # Rows, by column or term.
     log_weights: float = 0.0  # Σ log of the precision weights.
 
-    def __add__(self, other: Tally) -> Tally:
-        return Tally(
+    def __add__(self, other: RowCounts) -> RowCounts:
+        return RowCounts(
             self.size + other.size,
             self.nobs + other.nobs,
             self.dropped + other.dropped,
@@ -162,7 +162,7 @@ class Frame:
         freq = None if self.freq is None else self.freq[kept]
         logs = 0.0 if precision is None else np.log(precision[kept])
         dropped, self.gaps = self.count(missing), dict(self._culprits(gaps))
-        self.tally = Tally(
+        self.tally = RowCounts(
             size=size,
             nobs=size if freq is None else round(freq.sum()),
             dropped=dropped,

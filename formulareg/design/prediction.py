@@ -58,9 +58,7 @@ class Predictor:
         weights = self._weights(table)
 
         def enter(places: Ints | slice, batch: Block | Unseen) -> None:
-            measured = self.measure(batch, None if weights is None else weights[places])
-            offset = (batch if isinstance(batch, Block) else batch.block).offset
-            values[:, places] = measured if offset is None else measured + offset
+            values[:, places] = self.measure(batch, None if weights is None else weights[places])
 
         for each in batches(rows, self.counts or {}, self.block_rows):
             enter(*each)

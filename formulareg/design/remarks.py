@@ -31,7 +31,7 @@ def cautions(rows: DesignRows, span: Span | None) -> list[str]:
             if len(levels) == rows.nobs and (name,) in design.terms
         ]
         found.append(_aliasing(rows.schema, span))
-    lone = {p.variable: None for piece in design.pieces for p in piece.parts if not p.width}
+    lone = {p.variable: None for subterm in design.subterms for p in subterm.codings if not p.width}
     found += [
         f"{name} adds nothing: its only level in the rows used is {design.levels[name][0]!r}."
         for name in lone
@@ -81,7 +81,7 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
 
 def cluster_notes(rows: DesignRows) -> Iterator[str]:
     assert isinstance(rows, FrameRows | StreamRows)
-    found = rows.frame if isinstance(rows, FrameRows) else rows.census
+    found = rows.frame if isinstance(rows, FrameRows) else rows.summary
     for names in found.cluster_names.values():
         if twins := _spelled_alike(names):
             yield _SEPARATE.format("cluster=", listing(twins))

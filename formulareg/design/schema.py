@@ -30,8 +30,8 @@ class Schema:
 
     @cached_property
     def layout(self) -> Layout:
-        layout, outputs = self.design.layout, len(self.responses)
-        return layout if layout.outputs == outputs else replace(layout, outputs=outputs)
+        layout, outputs, offset = self.design.layout, len(self.responses), bool(self.offsets)
+        return replace(layout, outputs=outputs, offset=offset) if outputs != 1 or offset else layout
 
     @cached_property
     def columns(self) -> list[str]:

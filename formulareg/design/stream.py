@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.encode import DesignRows, FrameRows
-from formulareg.design.frame import Roles, Tally
+from formulareg.design.frame import Roles, RowCounts
 from formulareg.design.learning import is_blank, skipping_none
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Variable, factor_column
@@ -61,19 +61,19 @@ class Checksum:
 
 
 @dataclass(frozen=True)
-class Census:
+class PassSummary:
     """What any pass finds out on the way."""
 
-    tally: Tally = field(default_factory=Tally)
+    tally: RowCounts = field(default_factory=RowCounts)
     checksum: Checksum = Checksum()
     occurs: dict[str, Bools] = field(default_factory=dict)  # By factor and level, in usable rows.
     cautions: frozenset[str] = frozenset()
     label_kinds: frozenset[tuple[str, str]] = frozenset()
     cluster_names: dict[str, list[Any]] = field(default_factory=dict)  # The first, by column.
 
-    def __add__(self, other: Census) -> Census:
+    def __add__(self, other: PassSummary) -> PassSummary:
         occurs = {name: each | self.occurs.get(name, False) for name, each in other.occurs.items()}
-        return Census(
+        return PassSummary(
             self.tally + other.tally,
             self.checksum + other.checksum,
             self.occurs | occurs,
@@ -105,12 +105,12 @@ class _Encoder:
     def rows(self, table: Table) -> FrameRows:
         return FrameRows(self.schema, self.schema.frame(table, self.roles))
 
-    def count(self, census: Census, table: Table, rows: FrameRows) -> Census:
-        """The census with this chunk added."""
-        settled = census.tally.size and census.every_level_occurs
+    def count(self, summary: PassSummary, table: Table, rows: FrameRows) -> PassSummary:
+        """The summary with this chunk added."""
+        settled = summary.tally.size and summary.every_level_occurs
         counts = {} if settled else rows.level_counts()
         labels = {n: table.columns[n] for n in label_columns(self.schema.variables, self.roles)}
-        return census + Census(
+        return summary + PassSummary(
             rows.tally,
             Checksum.of(table.select(self.columns)) if self.summed else Checksum(),
             {name: count > 0 for name, count in counts.items()},
@@ -124,23 +124,23 @@ class _Encoder:
         items: Callable[[FrameRows], Iterator[Any]],
         fold: Callable[[Iterator[Any]], State],
         tables: Iterator[Table],
-    ) -> tuple[State | None, Census]:
+    ) -> tuple[State | None, PassSummary]:
         """Fold the items, such as blocks, of every chunk. The state is None if there are none."""
-        census = Census()
+        summary = PassSummary()
 
         def every_item() -> Iterator[Any]:
-            nonlocal census
+            nonlocal summary
             for table in filter(len, tables):
                 rows = self.rows(table)
-                census = self.count(census, table, rows)
+                summary = self.count(summary, table, rows)
                 yield from items(rows)
 
         stream = every_item()
         first = next(stream, None)
         state = None if first is None else fold(chain([first], stream))
-        for _ in stream:  # A fold may stop early; the census may not.
+        for _ in stream:  # A fold may stop early; the summary may not.
             pass
-        return state, census
+        return state, summary
 
     def head(self, remote: bool, table: Table) -> Block | None:
         rows = self.rows(table)
@@ -172,22 +172,22 @@ class StreamRows(DesignRows):
         self.schema, self.source, self.roles, self.layout = schema, source, roles, schema.layout
         self.columns = list(dict.fromkeys([*schema.columns, *roles.columns]))
         self._encoder = _Encoder(schema, roles, self.columns, not source.notices_changes)
-        self._census: Census | None = None
+        self._first_pass: PassSummary | None = None
 
     @property
-    def census(self) -> Census:
-        if self._census is None:
+    def summary(self) -> PassSummary:
+        if self._first_pass is None:
             self._pass(lambda rows: iter(()), list, max)
-        assert self._census is not None
-        return self._census
+        assert self._first_pass is not None
+        return self._first_pass
 
     @property
-    def tally(self) -> Tally:  # type: ignore[override]
-        return self.census.tally
+    def tally(self) -> RowCounts:  # type: ignore[override]
+        return self.summary.tally
 
     @property
     def cautions(self) -> frozenset[str]:  # type: ignore[override]
-        return self.census.cautions
+        return self.summary.cautions
 
     @cached_property
     def index(self) -> pd.Index:
@@ -201,16 +201,16 @@ class StreamRows(DesignRows):
         )
 
     def chunks(self, *also: str) -> Iterator[FrameRows]:
-        census = Census()
+        summary = PassSummary()
         for table in filter(len, self.source.tables(list(dict.fromkeys([*self.columns, *also])))):
             rows = self._encoder.rows(table)
-            census = self._encoder.count(census, table, rows)
+            summary = self._encoder.count(summary, table, rows)
             yield rows
-        self._check(census, in_order=True)
+        self._check(summary, in_order=True)
 
     def under(self, schema: Schema) -> StreamRows:
         rows = StreamRows(schema, self.source, self.roles)
-        rows._census = self._census
+        rows._first_pass = self._first_pass
         return rows
 
     def level_counts(self) -> dict[str, Floats]:
@@ -237,8 +237,8 @@ class StreamRows(DesignRows):
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
         return self._pass(FrameRows.blocks, fold, merge)
 
-    def nearby(self, job: Callable[[], State]) -> State:
-        return self.source.nearby(job)
+    def on_worker(self, job: Callable[[], State]) -> State:
+        return self.source.on_worker(job)
 
     def gather(self, measure: Callable[[Block], Floats]) -> Floats:
         return np.concatenate(self._listed(lambda rows: map(measure, rows.blocks())), axis=-1)
@@ -255,33 +255,33 @@ class StreamRows(DesignRows):
         in_order: bool = False,
     ) -> Any:
         merge_states = skipping_none(merge)
-        state, census = self.source.reduce(
+        state, summary = self.source.reduce(
             self.columns,
             partial(self._encoder.fold, items, fold),
             lambda a, b: (merge_states(a[0], b[0]), a[1] + b[1]),
         )
-        self._check(census, in_order)
+        self._check(summary, in_order)
         return state
 
-    def _check(self, census: Census, in_order: bool) -> None:
+    def _check(self, summary: PassSummary, in_order: bool) -> None:
         """Refuse a pass that disagrees with the first. Sums do not mind the order of the rows."""
-        for name, kind in census.label_kinds:
-            if kind == "text" and (name, "number") in census.label_kinds:
+        for name, kind in summary.label_kinds:
+            if kind == "text" and (name, "number") in summary.label_kinds:
                 raise DataError(
                     f"The column {name!r} holds numbers in some chunks and text in others, so 1 "
                     "and '1' would count as different. Give it one type in every chunk."
                 )
-        before, tally = self._census or census, census.tally
+        before, tally = self._first_pass or summary, summary.tally
         if (before.tally.size, before.tally.dropped) != (tally.size, tally.dropped):
             raise _changed(
                 f"one pass found {before.tally.size:,} usable rows and another {tally.size:,}"
             )
-        if before.checksum.content != census.checksum.content:
+        if before.checksum.content != summary.checksum.content:
             raise _changed("two passes found different numbers")
-        if in_order and before.checksum.order != census.checksum.order:
+        if in_order and before.checksum.order != summary.checksum.order:
             raise _changed("two passes found the rows in different orders")
         tally.require_rows()
-        self._census = before
+        self._first_pass = before
 
 
 def _changed(how: str) -> DataError:

@@ -251,9 +251,9 @@ def without_empty_levels(rows: DesignRows) -> DesignRows | None:
     """
     if not isinstance(rows, StreamRows) or rows.recode is None:
         return None
-    design, occurs = rows.schema.design, rows.census.occurs
+    design, occurs = rows.schema.design, rows.summary.occurs
     used = {name: list(compress(design.levels[name], flags)) for name, flags in occurs.items()}
-    schema = None if rows.census.every_level_occurs else rows.recode(used)
+    schema = None if rows.summary.every_level_occurs else rows.recode(used)
     rows.recode = None
     if schema is None or schema.design.levels == design.levels:
         return None

@@ -16,7 +16,7 @@ from math import prod
 
 import numpy as np
 
-from formulareg.design.columns import Part
+from formulareg.design.columns import Coding
 from formulareg.design.encode import FIRST_COLUMN, FrameRows
 from formulareg.design.variables import factor_column
 from formulareg.errors import DataError, listing
@@ -84,11 +84,11 @@ class Unseen:
         """(p, p), sparse: `block`'s rows times this are the averaged rows."""
         columns = np.arange(self.rows.layout.width)
         sources, weights = columns.copy(), np.ones(len(columns))
-        for grid, parts in self._grids():
-            for axis, part in parts.items():
+        for grid, codings in self._grids():
+            for axis, coding in codings.items():
                 sources[grid] = sources[grid].take([0], axis)
                 shape = [-1 if each == axis else 1 for each in range(grid.ndim)]
-                weights[grid] *= _mean_code(part, self.shares[part.variable]).reshape(shape)
+                weights[grid] *= _mean_code(coding, self.shares[coding.variable]).reshape(shape)
         return sparse().csr_array((weights, (sources, columns)), shape=(len(columns),) * 2)
 
     def variance_between_levels(self, coef: Floats) -> Floats:
@@ -97,19 +97,19 @@ class Unseen:
         It is the sum, over each set of the factors, of the variance of their interaction.
         """
         effects, columns = defaultdict(list), defaultdict(list)
-        for grid, parts in self._grids():
-            axes = sorted(parts, key=lambda axis: self._leaders[parts[axis].variable][0])
-            first = grid[tuple(0 if axis in parts else slice(None) for axis in range(grid.ndim))]
+        for grid, codings in self._grids():
+            axes = sorted(codings, key=lambda axis: self._leaders[codings[axis].variable][0])
+            first = grid[tuple(0 if axis in codings else slice(None) for axis in range(grid.ndim))]
             for varying in (c for n in range(len(axes)) for c in combinations(axes, n + 1)):
                 values = coef[grid]
-                for axis, part in parts.items():
-                    order = self._leaders[part.variable][1]
-                    shares = self.shares[part.variable][order]
-                    by_level = _by_level(part, np.moveaxis(values, axis, -1))[..., order]
+                for axis, coding in codings.items():
+                    order = self._leaders[coding.variable][1]
+                    shares = self.shares[coding.variable][order]
+                    by_level = _by_level(coding, np.moveaxis(values, axis, -1))[..., order]
                     mean = (by_level @ shares)[..., None]
                     moved = (by_level - mean) * np.sqrt(shares) if axis in varying else mean
                     values = np.moveaxis(moved, -1, axis)
-                names = tuple(self._leaders[parts[axis].variable][0] for axis in varying)
+                names = tuple(self._leaders[codings[axis].variable][0] for axis in varying)
                 values = np.moveaxis(values, varying, range(len(varying)))
                 effects[names].append(values.reshape(-1, np.size(first)))
                 columns[names].append(np.ravel(first))
@@ -119,28 +119,28 @@ class Unseen:
             variances += row_forms(rows, effect.T @ effect, rows)
         return variances
 
-    def _grids(self) -> Iterator[tuple[Ints, dict[int, Part]]]:
-        """The columns of each piece with such a factor, an axis for each part, and those parts."""
+    def _grids(self) -> Iterator[tuple[Ints, dict[int, Coding]]]:
+        """The columns of each subterm with such a factor, an axis a coding, and those codings."""
         start = 0
-        for piece in self.rows.schema.design.pieces:
-            backwards, end = piece.parts[::-1], start + piece.width
-            parts = {axis: p for axis, p in enumerate(backwards) if p.variable in self.shares}
-            if parts and end > start:
-                yield np.arange(start, end).reshape([part.width for part in backwards]), parts
+        for subterm in self.rows.schema.design.subterms:
+            backwards, end = subterm.codings[::-1], start + subterm.width
+            codings = {axis: p for axis, p in enumerate(backwards) if p.variable in self.shares}
+            if codings and end > start:
+                yield np.arange(start, end).reshape([coding.width for coding in backwards]), codings
             start = end
 
 
-def _mean_code(part: Part, shares: Floats) -> Floats:
-    if part.matrix is not None:
-        return shares @ part.matrix
-    return shares if part.reference is None else np.delete(shares, part.reference)
+def _mean_code(coding: Coding, shares: Floats) -> Floats:
+    if coding.matrix is not None:
+        return shares @ coding.matrix
+    return shares if coding.reference is None else np.delete(shares, coding.reference)
 
 
-def _by_level(part: Part, coef: Floats) -> Floats:
+def _by_level(coding: Coding, coef: Floats) -> Floats:
     """(..., width) to (..., levels): each level's effect."""
-    if part.matrix is not None:
-        return coef @ part.matrix.T
-    return coef if part.reference is None else np.insert(coef, part.reference, 0, axis=-1)
+    if coding.matrix is not None:
+        return coef @ coding.matrix.T
+    return coef if coding.reference is None else np.insert(coef, coding.reference, 0, axis=-1)
 
 
 def unseen_rows(

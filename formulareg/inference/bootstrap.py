@@ -15,7 +15,7 @@ from formulareg.errors import DataError, check_whole, quietly
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import BlockRows, Rows
-from formulareg.solvers.linear import LinearSolution
+from formulareg.solvers.solution import LinearSolution
 
 MAX_STORED = 200_000_000  # Coefficients over all the draws: 1.6 GB.
 # A quarter or more of the resamples lack any one row or cluster, and under a seventh any two. The
@@ -23,6 +23,7 @@ MAX_STORED = 200_000_000  # Coefficients over all the draws: 1.6 GB.
 MOST_UNDETERMINED = 0.2
 
 
+Solver = Callable[[Rows], list[LinearSolution]]
 Resampler = Callable[[np.random.Generator], np.ndarray]  # Draws each row's frequency.
 
 
@@ -34,7 +35,7 @@ class Scheme(NamedTuple):
 def draws(
     rows: Rows,
     solution: LinearSolution,
-    solve: Callable[[Rows], list[LinearSolution]],
+    solve: Solver,
     scheme: Scheme,
     reps: int,
     seed: int,

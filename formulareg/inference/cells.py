@@ -14,7 +14,7 @@ from formulareg.inference.fit import Fit
 from formulareg.inference.scores import cluster_keys
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.factor import factorise
+from formulareg.numerics.factorisation import factorise
 
 
 class Cells:
@@ -45,8 +45,10 @@ class Cells:
     def _fitted_exactly(self) -> set[Term]:
         """The groupings that have a coefficient for each cell. A contrast matrix may have fewer."""
         design = self.fit.design
-        parts = (part for piece in design.pieces for part in piece.parts)
-        short = {p.variable for p in parts if p.width < len(design.levels.get(p.variable, ())) - 1}
+        codings = (coding for subterm in design.subterms for coding in subterm.codings)
+        short = {
+            p.variable for p in codings if p.width < len(design.levels.get(p.variable, ())) - 1
+        }
         return {tuple(sorted(term)) for term in design.terms if short.isdisjoint(term)}
 
     @property

@@ -24,7 +24,7 @@ class Fit:
 
     @classmethod
     def of(cls, design: Design, rows_under: Callable[[Design], Rows]) -> Fit:
-        rows = rows_under(design)
+        rows = rows_under(design).less_offset()
         return cls(design, rows, least_squares.solve(rows)[0], rows_under)
 
     def under(self, design: Design) -> Fit:
@@ -36,7 +36,11 @@ class Fit:
 
     def recoded(self, terms: tuple[Term, ...], contrasts: Mapping[str, object] = {}) -> Design:
         """The design of a formula with these terms, of the same variables."""
-        widths = {part.variable: part.width for piece in self.design.pieces for part in piece.parts}
+        widths = {
+            coding.variable: coding.width
+            for subterm in self.design.subterms
+            for coding in subterm.codings
+        }
         shapes = widths | self.design.levels
         used = {name: shapes[name] for term in terms for name in term}
         return code_terms(terms, used, contrasts, every_level=False)

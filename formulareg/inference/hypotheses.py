@@ -14,7 +14,7 @@ from formulareg.errors import DataError, FormulaError, did_you_mean, listing
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Floats, Ints, Matrix, sparse
 from formulareg.numerics.tails import f_tail
-from formulareg.solvers.linear import LinearSolution
+from formulareg.solvers.solution import LinearSolution
 
 MAX_JOINT = 3000  # Coefficients in one Wald test, whose work grows with their cube.
 MAX_HYPOTHESIS_CHARACTERS = 100_000

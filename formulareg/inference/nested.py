@@ -14,7 +14,6 @@ from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
-from formulareg.solvers.least_squares import LeastSquaresSolution
 
 OUTSIDE = 1e-14  # A vector that leaves a larger share of its squared norm is outside the span.
 
@@ -46,16 +45,14 @@ def row_facts(rows: Rows) -> Floats:
     """(4, n): each row's response, weight, frequency and offset."""
 
     def measure(block: Block) -> Floats:
-        ones = np.ones(len(block))
-        offset = 0 * ones if block.offset is None else block.offset
-        weights, freq = (ones if each is None else each for each in (block.weights, block.freq))
-        return np.array([block.y[0] + offset, weights, freq, offset])
+        return np.array([block.y[0], block.w, block.copies, block.plus_offset(0 * block.w)])
 
     return rows.gather(measure)
 
 
-def is_nested(rows: Rows, solution: LeastSquaresSolution, larger: Rows, offset_gap: Floats) -> bool:
+def is_nested(rows: Rows, larger: Rows, offset_gap: Floats) -> bool:
     """Whether the larger design spans a random mixture of these columns, and the offsets' gap."""
+    (solution,) = least_squares.solve(rows := rows.less_offset())
     inverse, generator = solution.inverse, np.random.default_rng(0)
     coef = inverse.lift @ (
         generator.normal(size=len(inverse.core)) * inverse.core.diagonal() ** 0.5

@@ -1,4 +1,4 @@
-"""How far predictions are from the response, and how likely that is under a noise law."""
+"""How far predictions are from the response, and how likely that is under a distribution."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def share_explained(loss: float, null_loss: float) -> float:
 
 @dataclass(frozen=True)
 class Likelihood:
-    law: str
+    distribution: str
     variance: float
     log: float
 
@@ -71,13 +71,17 @@ def _log(value: float) -> float:
     return -np.inf if value == 0 else float(np.log(value))
 
 
-def gaussian(ssr: float, nobs: int, log_weights: float, law: str = "Gaussian") -> Likelihood:
+def gaussian(
+    ssr: float, nobs: int, log_weights: float, distribution: str = "Gaussian"
+) -> Likelihood:
     variance = ssr / nobs
-    return Likelihood(law, variance, (log_weights - nobs * (_log(2 * np.pi * variance) + 1)) / 2)
+    return Likelihood(
+        distribution, variance, (log_weights - nobs * (_log(2 * np.pi * variance) + 1)) / 2
+    )
 
 
 def laplace(check_loss: float, q: float, nobs: int, log_weights: float) -> Likelihood:
-    """The asymmetric Laplace law, whose density is q(1 - q)/s · exp(-check loss / s)."""
+    """The asymmetric Laplace distribution, whose density is q(1 - q)/s · exp(-check loss / s)."""
     scale, balance = check_loss / nobs, q * (1 - q)
     return Likelihood(
         "Laplace" if q == 0.5 else "asymmetric Laplace",

@@ -20,14 +20,12 @@ from formulareg.numerics import bartlett
 from formulareg.numerics.arrays import EPSILON, Floats, Matrix, column_products, sparse, to_dense
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance, sandwich
-from formulareg.numerics.factor import ROUNDING
+from formulareg.numerics.factorisation import ROUNDING
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
-COV_TYPES = ("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
 MAX_HAC_CELLS = 200_000_000
 SOLVED_TO = 1e-11  # Of the typical residual: what a large fit may leave where none should be.
-NO_ERROR = "No standard error"  # How that note starts.
 NEGATIVE = "Two-way clustering gave a negative variance, shown as NaN. Cluster one way."
 
 
@@ -43,7 +41,7 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
     label, scale = f"{cov_type} standard errors", 1.0
     if cov_type == "HAC":
         lags = newey_west_lags(fit.rows.nobs, lags)
-        meat, pull = fit.rows.nearby(partial(_newey_west, fit.rows, solution, lags))
+        meat, pull = fit.rows.on_worker(partial(_newey_west, fit.rows, solution, lags))
         label += f" (lags: {lags})"
     else:
         meat, pull = _heteroskedastic(fit.rows, solution, {"HC2": 1, "HC3": 2}.get(cov_type, 0))
@@ -71,7 +69,7 @@ def _resting(fit: Fit, unsupported: Floats | None, unit: str) -> tuple[str, ...]
         return ()
     names = listing(fit.design.names[unsupported != 0], 4)
     return (
-        f"{NO_ERROR} for {names}: each rests on one {unit}, without which it could not be "
+        f"No standard error for {names}: each rests on one {unit}, without which it could not be "
         "estimated, so the residuals say nothing of its error.",
     )
 

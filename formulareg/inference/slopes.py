@@ -23,7 +23,7 @@ from formulareg.inference.differences import shifted, smooth_steps
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Floats, Ints, sparse, to_dense
 from formulareg.numerics.blocks import Block, Layout
-from formulareg.solvers.linear import LinearSolution
+from formulareg.solvers.solution import LinearSolution
 from formulareg.sources.table import Table
 
 LEVELS_BY_DEFAULT = 30  # A larger factor is left out unless it is asked for.
@@ -156,8 +156,8 @@ def _effects(
         return
     column, levels = factor_column(schema.variables[name].expression), schema.design.levels[name]
     change = _Change(schema, {name} if column is None else _readers(schema, column), sample, count)
-    parts = (part for piece in schema.design.pieces for part in piece.parts)
-    reference = next((p.reference for p in parts if p.variable == name and p.reference), 0)
+    codings = (coding for subterm in schema.design.subterms for coding in subterm.codings)
+    reference = next((p.reference for p in codings if p.variable == name and p.reference), 0)
 
     def at_level(level: Any) -> dict[str, Values]:
         if column is not None:

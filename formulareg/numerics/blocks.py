@@ -23,6 +23,7 @@ class Layout:
     indicator: Bools  # (p,) The 0/1 columns that come from factors alone, and the intercept.
     intercept: bool  # Whether column 0 is all ones. It is then dense.
     outputs: int = 1
+    offset: bool = False
     # (p,) The order in which dependent columns keep their coefficients, if not their own.
     precedence: Ints | None = None
 
@@ -43,12 +44,12 @@ class Block:
     """
 
     layout: Layout
-    table: Floats  # (k + t, m): the dense columns, then the outputs less any offset.
+    table: Floats  # (k + t, m): the dense columns, then the outputs.
     codes: Sequence[Ints] = ()
     values: Sequence[Floats | None] = ()
     weights: Floats | None = None  # Precision weight times frequency; all positive.
     freq: Floats | None = None  # How many times each row appears.
-    offset: Floats | None = None  # What was taken from the outputs.
+    offset: Floats | None = None  # The part of the linear predictor that has no coefficient.
     labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
     cells: Sequence[Ints] = ()  # For each of the design's groupings, each row's cell in it.
 
@@ -79,6 +80,14 @@ class Block:
         if self.weights is None:
             return 1.0
         return self.weights if self.freq is None else self.weights / self.freq
+
+    def plus_offset(self, values: Floats) -> Floats:
+        return values if self.offset is None else values + self.offset
+
+    def less_offset(self) -> Block:
+        if self.offset is None:
+            return self
+        return replace(self.with_outputs(self.y - self.offset), offset=None)
 
     def magnitudes(self) -> Block:
         """The block with every entry of X and y made positive."""

@@ -21,7 +21,7 @@ from formulareg.numerics.arrays import (
 )
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.cholesky import invert_upper, ordered_cholesky
-from formulareg.numerics.factor import Factor
+from formulareg.numerics.factorisation import Factorisation
 
 AT_ONCE = 50_000
 CANCELLED = 1e-8  # A sum that is a smaller share of its terms is their rounding.
@@ -56,14 +56,14 @@ class Covariance:
     unsupported: Floats | None = None
 
     @classmethod
-    def inverse_of(cls, factor: Factor) -> Covariance:
+    def inverse_of(cls, factorisation: Factorisation) -> Covariance:
         """(X'WX)⁻, zero for aliased columns."""
         absorbed = None
-        if factor.gram.level_weights is not None:
-            root = sparse().diags_array(factor.gram.level_weights**-0.5).tocsr()
-            absorbed = LevelCovariance(factor.levels, root, root)
-        lift = factor.lift if absorbed is None else compact(factor.lift)
-        return cls(lift, factor.root @ factor.root.T, absorbed)
+        if factorisation.gram.level_weights is not None:
+            root = sparse().diags_array(factorisation.gram.level_weights**-0.5).tocsr()
+            absorbed = LevelCovariance(factorisation.levels, root, root)
+        lift = factorisation.lift if absorbed is None else compact(factorisation.lift)
+        return cls(lift, factorisation.root @ factorisation.root.T, absorbed)
 
     def scaled(self, scale: float) -> Covariance:
         return replace(self, scale=scale)

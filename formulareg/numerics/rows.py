@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
-from formulareg.numerics.blocks import Block, Layout
+from formulareg.numerics.blocks import Block, Layout, concatenate
 
 State = TypeVar("State")
 Fold = Callable[[Iterator[Block]], State]
@@ -55,7 +55,7 @@ class Rows(ABC):
         """
         return fold(self.blocks())
 
-    def nearby(self, job: Callable[[], State]) -> State:
+    def on_worker(self, job: Callable[[], State]) -> State:
         """Run a job that holds rows, or reads them in order, in a process that rows may go to.
 
         That may be another process, so the job must be free of side effects.
@@ -77,6 +77,23 @@ class Rows(ABC):
     def reweighted(self, weights: Callable[[Block], Floats]) -> Rows:
         """The same rows with other weights, some of which may be zero."""
         return _Reweighted(self, lambda block: replace(block, weights=weights(block)), self.layout)
+
+    def less_offset(self) -> Rows:
+        """With the offset taken from the outputs, as it may be where there is no link."""
+        if not self.layout.offset:
+            return self
+        return self.map(Block.less_offset, replace(self.layout, offset=False))
+
+    def cached(self, order: Literal["C", "F"] = "C", step: int | None = None) -> Rows:
+        """For many passes: rows in memory are encoded once. With "F", each row is contiguous."""
+        if not self.in_memory:
+            return self
+        table = np.empty((len(self.layout.dense) + self.layout.outputs, self.size), order=order)
+        rest, at = [], 0
+        for block in self.blocks():
+            table[:, at : (at := at + len(block))] = block.table
+            rest.append(replace(block, table=np.empty((0, len(block)))))
+        return BlockRows(replace(concatenate(rest), layout=self.layout, table=table), step)
 
     def output(self, index: int) -> Rows:
         """The same rows with one of the outputs alone."""
@@ -143,8 +160,8 @@ class MappedRows(Rows):
         change = self.change
         return self.rows.reduce(lambda blocks: fold(map(change, blocks)), merge)
 
-    def nearby(self, job: Callable[[], State]) -> State:
-        return self.rows.nearby(job)
+    def on_worker(self, job: Callable[[], State]) -> State:
+        return self.rows.on_worker(job)
 
 
 class _Reweighted(MappedRows):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from formulareg.numerics.arrays import Floats, Ints
@@ -15,19 +14,13 @@ WIDTHS = (11, 12, 8, 8, 11, 11)
 _FORMATS = {"statistic": statistic, "pvalue": p_value}
 
 
-def unfolded(width: int, folded: Mapping[str, Ints]) -> Ints:
-    """The columns that are listed one by one."""
-    return np.delete(np.arange(width), np.concatenate([np.empty(0, int), *folded.values()]))
-
-
 def rows(
-    names: pd.Index, columns: Mapping[str, Floats], folded: Mapping[str, Ints]
+    names: pd.Index, listed: Ints, columns: Mapping[str, Floats], folded: Mapping[str, Ints]
 ) -> list[list[str]]:
-    """`columns` starts with the estimates, which are NaN where aliased."""
-    shown = unfolded(len(names), folded)
-    cells = [map(_FORMATS.get(key, number), each[shown].tolist()) for key, each in columns.items()]
+    """`columns` has values for the listed coefficients: first the estimates, NaN where aliased."""
+    cells = [map(_FORMATS.get(key, number), each.tolist()) for key, each in columns.items()]
     lines = {}
-    for place, name, *row in zip(shown.tolist(), names[shown].tolist(), *cells, strict=True):
+    for place, name, *row in zip(listed.tolist(), names[listed].tolist(), *cells, strict=True):
         aliased = row[0] == "NaN"
         lines[place] = [name, "aliased", *[""] * (len(row) - 1)] if aliased else [name, *row]
     for name, span in folded.items():

@@ -17,7 +17,7 @@ _IN_ASCII = str.maketrans({"²": "^2", "σ": "sigma", "×": "x", "±": "+/-"})
 
 def render(content: Content) -> str:
     clean = _cleaner()
-    table = _Table(content, clean)
+    table = _Columns(content, clean)
     rule = "-" * min(max(table.width, NARROWEST_RULE if content.title else 0), WIDTH)
     lines = _wrapped(clean(content.title)) + _packed(list(map(clean, content.about)), " | ")
     lines += [rule] if lines else []
@@ -70,7 +70,7 @@ def _packed(items: list[str], separator: str) -> list[str]:
     return lines
 
 
-class _Table:
+class _Columns:
     def __init__(self, content: Content, clean: Callable[[str], str]) -> None:
         self.is_remark, self.ruled_header = content.is_remark, not content.title
         self.header = list(map(clean, content.header))

@@ -4,61 +4,41 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, get_args
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.prediction import Predictor
+from formulareg import plotting, saved
+from formulareg.design.prediction import Measure, Predictor
 from formulareg.errors import DataError, check_choice, our_name
 from formulareg.inference.risk import Likelihood, Risk
+from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
+from formulareg.plotting.diagnostics import Diagnosis
+from formulareg.recipe import Column, Recipe
+from formulareg.record import UNSAVED_VALUES, Record, Solved
 from formulareg.report.document import Report
-from formulareg.report.numbers import counted, number
-from formulareg.results import plotting, predicting
-from formulareg.results.record import UNSAVED_VALUES, Record, fact
-from formulareg.results.scoring import block_rows
+from formulareg.report.numbers import counted
+from formulareg.results import predicting
+from formulareg.results.figures import Figure, fact, figure
 
-if TYPE_CHECKING:
-    from formulareg.fitting import Model
-
+Interval = Literal["confidence", "prediction"]
 TITLE_LENGTH = 400  # A formula of a thousand terms would push the table off the screen.
-_OFFERED_BY = {
-    "methods that are linear in their coefficients": (
-        "params aliased df_model df_resid slopes bootstrap plot_coefficients"
-    ),
-    "least squares, LAD and quantile regression; bootstrap() serves the other linear methods": (
-        "bse tvalues pvalues conf_int cov_params aic bic tidy test"
-    ),
-    "least squares": (
-        "rsquared_adj ssr scale fvalue f_pvalue cov_type with_cov anova influence vif check"
-    ),
-    "least squares and KNN": "loo_mse",
-    "LAD and quantile regression": "prsquared objective",
-    "KNN": "k neighbors",
-    "gradient descent": "history converged plot_history",
-    "penalised fits, and KNN with k='cv'": "path plot_path",
-    "penalised fits": "penalty params_path plot_params_path",
-}
 
 
-class Result(ABC):
+class Result(ABC, Generic[Solved]):
     """A fitted model with one output. It never changes."""
 
-    _record: Record
+    record: Record[Solved]
+    _called: ClassVar[str]  # The methods that have a class's names, for a message.
 
-    def __init__(self, record: Record) -> None:
-        self.__dict__["_record"] = record
-
-    @classmethod
-    def _fitted(cls, record: Record) -> Result:
-        """The result of a fit that has just been made."""
-        return cls(record)
+    def __init__(self, record: Record[Solved]) -> None:
+        self.__dict__["record"] = record
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"A result never changes, so {name} cannot be set. Fit again.")
@@ -66,14 +46,12 @@ class Result(ABC):
     if not TYPE_CHECKING:  # Type checkers would take this to mean that any name exists.
 
         def __getattr__(self, name: str) -> NoReturn:
-            if name.startswith("_"):
-                raise AttributeError(name)
-            raise AttributeError(missing_attribute(self, name))
+            raise AttributeError(name if name.startswith("_") else self._lacking(name))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._record,)
+        return type(self), (self.record,)
 
-    def __getitem__(self, response: str) -> Result:
+    def __getitem__(self, response: str) -> Self:
         """This result, under the name of its response, as with several outputs."""
         if response != self.response:
             raise KeyError(f"The response is {self.response!r}, not {response!r}.")
@@ -86,23 +64,23 @@ class Result(ABC):
         return self.summary().to_html()
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Recipe[Self]:
         """The recipe, which can be fitted to other data."""
-        return self._record.model
+        return self.record.model
 
     @property
     def response(self) -> str:
-        return self._record.response
+        return self.record.response
 
-    @property
+    @figure("Rows")
     def nobs(self) -> int:
         """The rows used, each counted as many times as its frequency."""
-        return self._record.tally.nobs
+        return self.record.tally.nobs
 
-    @property
+    @figure("Rows dropped")
     def n_dropped(self) -> int:
         """The rows left out for a missing value."""
-        return self._record.tally.dropped
+        return self.record.tally.dropped
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -113,27 +91,27 @@ class Result(ABC):
         """The response less the fitted values, unweighted."""
         return self._by_row(self._fitted_and_residuals[1])
 
-    @property
+    @figure("R²", row=1)
     def rsquared(self) -> float:
         """1 - MSE / the MSE of the best constant."""
         return self._risk.rsquared
 
-    @property
+    @figure("MSE")
     def mse(self) -> float:
         """Σwr² / Σw."""
         return self._risk.mse
 
-    @property
+    @figure("MAE")
     def mae(self) -> float:
         """Σw|r| / Σw."""
         return self._risk.mae
 
-    @property
+    @figure("Log-likelihood", 2, row=5)
     def llf(self) -> float:
-        """The log-likelihood at `sigma2_mle`, under the noise law that the summary names."""
+        """The log-likelihood at `sigma2_mle`, under the distribution that the summary names."""
         return self._likelihood.log
 
-    @property
+    @figure("σ² (MLE)", row=4)
     def sigma2_mle(self) -> float:
         """The maximum-likelihood variance of the noise."""
         return self._likelihood.variance
@@ -141,15 +119,20 @@ class Result(ABC):
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of this fit should know, as the summary prints it."""
-        record = self._record
+        record = self.record
         constant = ("The response is constant, so R² is undefined.",) * bool(
             np.isnan(self.rsquared)
         )
         return (*record.notes, *record.solution.notes, *constant, *self._notes())
 
+    def glance(self) -> pd.Series:
+        """The scalar figures, under their attribute names."""
+        names = [name for name, each in self.figures().items() if each.label]
+        return pd.Series([getattr(self, name) for name in names], names, dtype=float)
+
     def summary(self) -> Report:
         """The fit on a page. Print it, or call .to_markdown(), .to_latex() or .to_html()."""
-        record, formula = self._record, " ".join(self.model.formula.split())
+        record, formula = self.record, " ".join(self.model.formula.split())
         formula = formula if len(formula) <= TITLE_LENGTH else formula[:TITLE_LENGTH] + " ..."
         output = f" (output {self.response})" if len(record.schema.responses) > 1 else ""
         dropped = f"{self.n_dropped:,}" if self.n_dropped else "none"
@@ -160,16 +143,16 @@ class Result(ABC):
         if (weights := self.model.weights) is not None:
             named = isinstance(weights, str) and weights != UNSAVED_VALUES
             about.append(f"weighted by {weights}" if named else "weighted")
-        body, title = self._summary(), f"{self._method_name()}: {formula}{output}"
+        body, title = self._summary(), f"{self.title}: {formula}{output}"
         return replace(body, title=title, about=[*about, *body.about], notes=self.notes)
 
     def predict(
         self,
         new: Any,
-        interval: str | None = None,
+        interval: Interval | None = None,
         alpha: float = 0.05,
-        weights: Any = None,
-        unseen: str = "raise",
+        weights: Column | None = None,
+        unseen: Literal["raise", "average", "nan"] = "raise",
     ) -> Any:
         """One prediction for each row of `new`, on its index, NaN where an input is missing.
 
@@ -178,17 +161,17 @@ class Result(ABC):
         A level that the fit never saw is an error. unseen="average" gives the prediction averaged
         over the training shares of the levels, and unseen="nan" gives NaN.
         """
-        predictor = self._predictor(interval, alpha, weights, unseen)
+        predictor = self.predictor(interval, alpha, weights, unseen)
         labels = pd.Index(["fit", "lower", "upper"]) if interval else None
         return predicting.predict(predictor, new, labels)
 
     def evaluate(self, test: Any, unseen: str = "raise") -> pd.Series:
         """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present."""
-        return predicting.evaluate(self._record, test, unseen)
+        return predicting.evaluate(self.record, test, unseen)
 
     def plot(self, axes: Any = None) -> Any:
         """The four residual plots, on a new figure or on four axes of yours. Returns the figure."""
-        return plotting.residuals(self, axes)
+        return plotting.residuals(self, self._diagnose, axes)
 
     def plot_fit(
         self,
@@ -217,50 +200,98 @@ class Result(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
-        from formulareg.saved import save
+        saved.save([self.completed()], path)
 
-        save([self], path)
+    # For the rest of the package.
 
-    def _predictor(
-        self, interval: str | None, alpha: float, weights: Any, unseen: str
-    ) -> Predictor:
-        check_choice("interval", interval, (None, "confidence", "prediction"))
-        schema, solution = self._record.schema.for_prediction, self._record.solution
-        counts = predicting.level_counts(self._record, unseen)
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The method's name in a heading."""
+
+    @property
+    def uncertainty(self) -> Uncertainty | None:
+        return None
+
+    @property
+    def caveats(self) -> list[str]:
+        """The notes that a table of several results must not leave out."""
+        return []
+
+    @classmethod
+    @cache
+    def figures(cls) -> dict[str, Figure[Any]]:
+        names = dict.fromkeys(name for each in cls.__mro__[::-1] for name in vars(each))
+        return {name: each for name in names if isinstance(each := getattr(cls, name, 0), Figure)}
+
+    def checked(self) -> Self:
+        """With any robust errors computed now, so that their faults show at the call."""
+        if self.model.cov_type not in (None, "nonrobust"):
+            _ = self.uncertainty
+        return self
+
+    def completed(self) -> Record[Solved]:
+        """The record, with all that a saved model needs from the rows."""
+        for name, each in self.figures().items():
+            if each.saved and self.record.data is not None:
+                getattr(self, name)
+        return self.record
+
+    @classmethod
+    def nested_tests(cls, results: Sequence[Any]) -> pd.DataFrame:
+        """What `formulareg.anova` gives for results of this class."""
+        raise DataError(f"anova() cannot test {results[0].title} fits. Use compare().")
+
+    def predictor(self, interval: str | None, alpha: float, weights: Any, unseen: str) -> Predictor:
+        check_choice("interval", interval, (None, *get_args(Interval)))
+        schema, solution = self.record.schema.for_prediction, self.record.solution
+        counts = self.record.level_counts(unseen)
         if interval is None:
             measure = lambda rows, _: predicting.prediction(solution, rows)  # noqa: E731
-            return Predictor(schema, measure, 1, unseen, None, block_rows(solution), counts)
-        measure, weights = self._interval(interval, alpha, weights)
-        return Predictor(schema, measure, 3, unseen, weights, None, counts)
+            return Predictor(schema, measure, 1, unseen, None, solution.block_rows, counts)
+        band, weights = self._interval(interval, alpha, weights)
+        return Predictor(schema, band, 3, unseen, weights, None, counts)
 
-    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Any, Any]:
+    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
         """The measure that gives fit, lower and upper, and the weights that it needs."""
         raise DataError(
             f"method={self.model.method!r} has no {interval} interval. Least squares has both "
             "kinds, and LAD and quantile regression have confidence intervals."
         )
 
-    @cached_property
-    def _rows(self) -> Rows:
-        return self._record.training.rows.output(self._record.output)
+    @property
+    def _solution(self) -> Solved:
+        return self.record.solution
 
     def _by_row(self, values: Floats) -> pd.Series:
-        return pd.Series(values, index=self._record.training.rows.index.view(), copy=True)
+        return pd.Series(values, index=self.record.training.rows.index.view(), copy=True)
 
-    def _likelihood_figures(self) -> list[str]:
-        return [
-            f"σ² (MLE) {number(self.sigma2_mle)}",
-            f"Log-likelihood {number(self.llf, 2)} ({self._likelihood.law})",
-        ]
+    def _shown(self, names: str) -> list[str]:
+        """These figures after their labels, for a line of the summary."""
+        figures = self.figures()
+        shown = {
+            name: f"{figures[name].label} {figures[name].shown(self)}" for name in names.split()
+        }
+        if "llf" in shown:
+            shown["llf"] += f" ({self._likelihood.distribution})"
+        return list(shown.values())
 
-    def _risk_figures(self) -> list[str]:
-        return [f"R² {number(self.rsquared)}", f"MSE {number(self.mse)}", f"MAE {number(self.mae)}"]
+    def _lacking(self, name: str) -> str:
+        if name == "fit":
+            return "fit() has already fitted this model. Remove the trailing .fit()."
+        if owners := " and ".join(dict.fromkeys(_owners(Result, name))):
+            if hasattr(type(self), name):
+                return f"This fit has no {name}, which needs k='cv' or penalty='cv'."
+            return f"This {self.model.method!r} fit has no {name}, which belongs to {owners}."
+        public = (each for each in dir(self) if not each.startswith("_"))
+        return f"A result has no attribute {name!r}.{our_name(name, public)}"
 
     def _notes(self) -> tuple[str, ...]:
         return ()
 
-    def _predict(self, block: Block) -> Floats:
-        return self._record.solution.predict(block)
+    @abstractmethod
+    def _diagnose(self, rows: Rows) -> Diagnosis:
+        """The residuals to plot, for these of the training rows."""
 
     @property
     @abstractmethod
@@ -278,19 +309,11 @@ class Result(ABC):
     def _likelihood(self) -> Likelihood: ...
 
     @abstractmethod
-    def _method_name(self) -> str: ...
-
-    @abstractmethod
     def _summary(self) -> Report:
         """The method's own part of the summary."""
 
 
-def missing_attribute(result: Any, name: str) -> str:
-    """Why a result does not offer this name."""
-    for owners, names in _OFFERED_BY.items():
-        if name in names.split():
-            return f"This {result.model.method!r} fit has no {name}, which belongs to {owners}."
-    if name == "fit":
-        return "fit() has already fitted this model. Remove the trailing .fit()."
-    public = (each for each in dir(result) if not each.startswith("_"))
-    return f"A result has no attribute {name!r}.{our_name(name, public)}"
+def _owners(cls: Any, name: str) -> list[str]:
+    if name in vars(cls) and "_called" in vars(cls):
+        return [cls._called]
+    return [owner for each in cls.__subclasses__() for owner in _owners(each, name)]

@@ -8,32 +8,51 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg import plotting
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import NO_ROLES
 from formulareg.errors import DataError
-from formulareg.inference import risk
+from formulareg.inference import leverage, risk
 from formulareg.numerics.arrays import Floats
+from formulareg.numerics.rows import Rows
+from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
-from formulareg.results import plotting
 from formulareg.results.base import Result
-from formulareg.results.record import fact
+from formulareg.results.figures import fact, figure
+from formulareg.solvers import least_squares
+from formulareg.solvers.knn import KnnSolution
 
 
-class KnnResult(Result):
-    @property
+class KnnResult(Result[KnnSolution]):
+    _called = "KNN"
+
+    @figure("k")
     def k(self) -> int:
-        return self._record.solution.k
+        return self._solution.k
 
-    @property
+    @figure("Leave-one-out MSE")
     def loo_mse(self) -> float:
         """The MSE of predicting each row from the others."""
         return self._loo_risk.mse
 
+    @figure("R²")
+    def rsquared(self) -> float:
+        """In the sample, where a row is its own neighbour."""
+        return self._risk.rsquared
+
+    @figure("R²", row=1)
+    def loo_rsquared(self) -> float:
+        return self._loo_risk.rsquared
+
+    @property
+    def caveats(self) -> list[str]:
+        return ["the figures are from leave-one-out residuals."]
+
     @property
     def path(self) -> pd.DataFrame:
         """With k="cv": the held-out error of each k tried, and its standard error."""
-        if (path := self._record.solution.path) is None:
+        if (path := self._solution.path) is None:
             raise AttributeError("path")
         columns = {"mse_cv": path.mse, "mse_cv_se": path.se}
         return pd.DataFrame(columns, index=pd.Index(path.k, name="k", copy=True))
@@ -43,70 +62,78 @@ class KnnResult(Result):
 
         The columns are `neighbor` (its label), `distance` and `weight` in the prediction.
         """
-        predictor = self._predictor(None, 0.05, None, "raise")
+        predictor = self.predictor(None, 0.05, None, "raise")
         source = predictor.schema.source(new)
         if (table := source.whole(predictor.columns_in(source))) is None:
             raise DataError("neighbors() needs the new rows in memory. Load them as a table.")
-        labels = self._record.training.rows.index
+        labels = self.record.training.rows.index
         rows = FrameRows(predictor.schema, predictor.schema.frame(table, NO_ROLES))
         if rows.unseen:
             raise DataError(
                 f"{', '.join(rows.unseen)} had no gaps in training, so a row with one is averaged "
                 "over its levels and has no neighbours of its own. Fill in a level."
             )
-        asking, found, distances, weights = self._record.solution.neighbors(rows.take(slice(None)))
+        asking, found, distances, weights = self._solution.neighbors(rows.take(slice(None)))
         columns = {"neighbor": list(labels[found]), "distance": distances, "weight": weights}
         return pd.DataFrame(columns, index=rows.index[asking])
 
     def plot_path(self, ax: Any = None) -> Any:
         """With k="cv": the held-out error against k."""
-        return plotting.path(self, ax)
+        table, rows = self.path, self.record.rows.less_offset()
+        if self.model.clusters:
+            return plotting.path(self, table, "on new clusters", [], ax)
+        linear = leverage.loo_mse(rows, least_squares.solve(rows)[0])
+        return plotting.path(self, table, "leave-one-out", [("least squares", linear)], ax)
 
     @cached_property
     def _fitted_and_residuals(self) -> Floats:
-        solution = self._record.solution
-        fitted, offset = solution.fitted_values(), 0.0
-        if self._record.schema.offsets:
-            offset = self._rows.gather(lambda block: block.offset)  # type: ignore[arg-type,assignment,return-value]
-        return np.array([fitted + offset, solution.y - fitted])
+        fitted = self._solution.fitted_values()
+        offset = self.record.rows.gather(lambda block: block.plus_offset(np.zeros(len(block))))
+        return np.array([fitted + offset, self._solution.y - fitted])
+
+    def _diagnose(self, rows: Rows) -> Diagnosis:
+        if self.k >= self.nobs:
+            return Diagnosis(self._fitted_and_residuals[1])
+        residuals = self._solution.y - self._solution.loo_predictions()
+        return Diagnosis(residuals, name="leave-one-out residual")
 
     def _risk_of(self, predictions: Floats) -> risk.Risk:
-        solution = self._record.solution
+        solution = self._solution
         return risk.Risk.of(solution.y, solution.y - predictions, solution.training.row_weights)
 
     def _measure_risk(self) -> risk.Risk:
-        return self._risk_of(self._record.solution.fitted_values())
+        return self._risk_of(self._solution.fitted_values())
 
     @fact
     def _loo_risk(self) -> risk.Risk:
-        return self._risk_of(self._record.solution.loo_predictions())
+        return self._risk_of(self._solution.loo_predictions())
 
     @property
     def _likelihood(self) -> risk.Likelihood:
-        law = "Gaussian, from leave-one-out residuals"
-        return risk.gaussian(self._loo_risk.squared, self.nobs, self._record.tally.log_weights, law)
+        distribution = "Gaussian, from leave-one-out residuals"
+        return risk.gaussian(
+            self._loo_risk.squared, self.nobs, self.record.tally.log_weights, distribution
+        )
 
     def _notes(self) -> tuple[str, ...]:
         if self.k < self.nobs:
             return ()
         return ("k is the number of rows, so no row can be left out: those figures are NaN.",)
 
-    def _method_name(self) -> str:
+    @property
+    def title(self) -> str:
         return "KNN"
 
     def _summary(self) -> Report:
-        options = self.model.options
+        options = self._solution.training.options
         metric = (
             options.metric if isinstance(options.metric, str) else f"Minkowski {options.metric:g}"
         )
         about = [f"k = {self.k}", f"{metric} distance", f"{options.weighting} weighting"]
         about.append("standardised columns" if options.standardize else "raw columns")
-        variance, likelihood = self._likelihood_figures()
-        left_out = [
-            f"Leave-one-out R² {number(self._loo_risk.rsquared)}",
-            f"Leave-one-out MSE {number(self.loo_mse)}",
-        ]
-        if self.model.clusters and (path := self._record.solution.path) is not None:
+        left_out = [f"Leave-one-out R² {number(self.loo_rsquared)}", *self._shown("loo_mse")]
+        if self.model.clusters and (path := self._solution.path) is not None:
             left_out.append(f"MSE on new clusters {number(path.mse[path.k == self.k][0])}")
-        in_sample = [f"Training {figure}" for figure in self._risk_figures()]
-        return Report(about=about, figures=[left_out, in_sample, [variance], [likelihood]])
+        in_sample = [f"Training {each}" for each in self._shown("rsquared mse mae")]
+        figures = [left_out, in_sample, self._shown("sigma2_mle"), self._shown("llf")]
+        return Report(about=about, figures=figures)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -15,79 +16,78 @@ from formulareg.inference import anova, checks, collinearity, hypotheses, levera
 from formulareg.inference.fit import Fit
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
+from formulareg.plotting.diagnostics import Diagnosis
+from formulareg.recipe import CovType
+from formulareg.record import UNSAVED_VALUES
 from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
-from formulareg.results.linear import InferentialResult
-from formulareg.results.record import UNSAVED_VALUES, Record, fact
+from formulareg.results.figures import fact, figure
+from formulareg.results.linear import InferentialResult, listed_columns
+from formulareg.results.nested import f_tests
+from formulareg.solvers.least_squares import LeastSquaresSolution
 
 
-class LeastSquaresResult(InferentialResult):
-    @classmethod
-    def _fitted(cls, record: Record) -> LeastSquaresResult:
-        """Robust errors are computed at once, so that their faults show at the call."""
-        result = cls(record)
-        if result.cov_type != "nonrobust":
-            _ = result._uncertainty
-        return result
+class LeastSquaresResult(InferentialResult[LeastSquaresSolution]):
+    _called = "least squares"
 
-    @property
+    @figure("SSR")
     def ssr(self) -> float:
         """Σwr²."""
         return self._solution.ssr
 
-    @property
+    @figure("Residual variance")
     def scale(self) -> float:
         """The unbiased estimate of the noise variance: ssr / df_resid."""
         return self.ssr / self.df_resid if self.df_resid else np.nan
 
-    @property
+    @figure("R²", row=1)
     def rsquared(self) -> float:
         """Centred, unless the design spans no constant."""
         return risk.share_explained(self.ssr, self._null_ssr)
 
-    @property
+    @figure("Adjusted R²", row=2)
     def rsquared_adj(self) -> float:
         null_df = self.df_resid + self.df_model
         return 1 - (1 - self.rsquared) * null_df / self.df_resid if self.df_resid else np.nan
 
-    @fact
+    @figure("F", saved=True)
     def fvalue(self) -> float:
         """The test that no term matters, under the chosen covariance."""
         if self.cov_type != "nonrobust":
-            return hypotheses.overall_f(self._solution, self._uncertainty, self._constant)
+            return hypotheses.overall_f(self._solution, self.uncertainty, self._constant)
         if self._solution.perfect or not self.df_model:
             return np.nan
         return max(self._null_ssr - self.ssr, 0.0) / self.df_model / self.scale
 
-    @property
+    @figure("p of F")
     def f_pvalue(self) -> float:
-        return float(f_tail(self.fvalue, self.df_model, self._uncertainty.df))
+        return float(f_tail(self.fvalue, self.df_model, self.uncertainty.df))
 
-    @fact
+    @figure("Leave-one-out MSE", saved=True)
     def loo_mse(self) -> float:
         """The leave-one-out MSE. NaN if a row has a coefficient to itself."""
-        return leverage.loo_mse(self._rows, self._solution)
+        return leverage.loo_mse(self.record.rows, self._solution)
 
     @property
     def cov_type(self) -> str:
         return self.model.cov_type or "nonrobust"
 
     def with_cov(
-        self, cov_type: str | None = None, *, cluster: Any = None, lags: int | None = None
-    ) -> LeastSquaresResult:
+        self, cov_type: CovType | None = None, *, cluster: Any = None, lags: int | None = None
+    ) -> Self:
         """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
-        record, data = self._record, self._record.training
+        record, data = self.record, self.record.training
         if cov_type == "cluster" and cluster is None:
             cluster = self.model.cluster
         model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
         if cluster is not None:
             data = data.clustered(model.clusters)
-            record = replace(
-                record, notes=(*dict.fromkeys([*record.notes, *cluster_notes(data.rows)]),)
-            )
-        return self._fitted(replace(record, model=model, data=data, facts={}))
+            notes = dict.fromkeys([*record.notes, *cluster_notes(data.rows)])
+            record = replace(record, notes=tuple(notes))
+        return type(self)(replace(record, model=model, data=data, facts={})).checked()
 
     def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:
         """Each term's sum of squares and F, under the chosen covariance.
@@ -99,12 +99,12 @@ class LeastSquaresResult(InferentialResult):
             raise TypeError(f"Unknown keyword {name!r}. Did you mean 'type'?")
         errors = partial(robust.uncertainty, cov_type=self.cov_type, lags=self.model.lags)
         plain = self.cov_type == "nonrobust"
-        return anova.anova(type, self._fit, self._uncertainty, None if plain else errors)
+        return anova.anova(type, self._fit, self.uncertainty, None if plain else errors)
 
     def influence(self) -> pd.DataFrame:
         """For each row: leverage, standard_resid, student_resid, cooks_d and dffits."""
-        index = self._record.training.rows.index.view()
-        return pd.DataFrame(leverage.influence(self._rows, self._solution), index=index)
+        index = self.record.training.rows.index.view()
+        return pd.DataFrame(leverage.influence(self.record.rows, self._solution), index=index)
 
     def vif(self) -> pd.DataFrame:
         """For each term: the generalised vif, df, and se_factor, which is vif ** (1 / (2 df))."""
@@ -112,12 +112,27 @@ class LeastSquaresResult(InferentialResult):
 
     def check(self) -> Checks:
         """Test the assumptions of the fit. Print it for sentences, or read its .table."""
-        found = checks.findings(self._fit, self._record.training.rows, self.cov_type)
+        found = checks.findings(self._fit, self.record.training.rows, self.cov_type)
         return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
+
+    @classmethod
+    def nested_tests(cls, results: Sequence[Self]) -> pd.DataFrame:
+        return f_tests([(each.record, each.uncertainty) for each in results])
+
+    @property
+    def caveats(self) -> list[str]:
+        return super().caveats + ["R² is uncentred."] * (self._constant is None)
 
     @property
     def _fit(self) -> Fit:
-        return Fit(self._record.schema.design, self._rows, self._solution, self._rows_under)
+        record = self.record
+        return Fit(
+            record.schema.design, record.rows.less_offset(), self._solution, record.rows_under
+        )
+
+    def _diagnose(self, rows: Rows) -> Diagnosis:
+        influence, rank = leverage.influence(rows, self._solution), self._solution.span.rank
+        return replace(super()._diagnose(rows), influence=influence, rank=rank)
 
     @fact
     def _null_ssr(self) -> float:
@@ -127,12 +142,12 @@ class LeastSquaresResult(InferentialResult):
         return uncentred if self._constant is None else self._risk.total
 
     @fact
-    def _uncertainty(self) -> Uncertainty:
+    def uncertainty(self) -> Uncertainty:
         return robust.uncertainty(self._fit, self.cov_type, self.model.lags)
 
     @property
     def _likelihood(self) -> risk.Likelihood:
-        return risk.gaussian(self.ssr, self.nobs, self._record.tally.log_weights)
+        return risk.gaussian(self.ssr, self.nobs, self.record.tally.log_weights)
 
     def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
         if weights is None and self.model.weights is not None:
@@ -150,27 +165,31 @@ class LeastSquaresResult(InferentialResult):
                       "t and p are undefined.",)  # fmt: skip
         elif self._solution.perfect:
             notes += ("The fit is perfect, to within rounding, so t and p are undefined.",)
-        elif self.cov_type != "nonrobust" and (self._listed_columns()["std_error"] == 0).any():
+        elif (
+            self.cov_type != "nonrobust"
+            and (listed_columns(self.record, self.uncertainty)["std_error"] == 0).any()
+        ):
             notes += ("A standard error of 0 is no sign of precision: the rows behind that "
                       "coefficient have no residuals, or ones that cancel.",)  # fmt: skip
         elif self.df_model and np.isnan(self.fvalue) and not notes:
             notes += ("There is no overall F: these errors cannot test so many terms at once.",)
         return notes
 
-    def _method_name(self) -> str:
+    @property
+    def title(self) -> str:
         return "WLS" if self.model.weights is not None or self.model.method == "wls" else "OLS"
 
     def _summary(self) -> Report:
         centring = "R²" if self._constant is not None else "Uncentred R²"
         fit = [f"{centring} {number(self.rsquared)} (adjusted {number(self.rsquared_adj)})"]
         if not np.isnan(self.fvalue):
-            test = f"F({self.df_model}, {self._uncertainty.df}) {number(self.fvalue)}"
+            test = f"F({self.df_model}, {self.uncertainty.df}) {number(self.fvalue)}"
             fit.append(f"{test}, {p_clause(self.f_pvalue)}")
-        variance, likelihood = self._likelihood_figures()
+        (variance,) = self._shown("sigma2_mle")
         loo = "undefined" if np.isnan(self.loo_mse) else number(self.loo_mse)
         return self._table(
             self._error_facts(),
             fit,
             [variance, f"Residual SD {number(self.scale**0.5)}", f"Leave-one-out MSE {loo}"],
-            [likelihood, *self._criteria_figures()],
+            self._shown("llf aic bic"),
         )

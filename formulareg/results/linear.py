@@ -3,41 +3,49 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import MANY_COLUMNS, Design, term_name
+from formulareg import plotting
+from formulareg.design.prediction import Measure
+from formulareg.design.remarks import ALIASED
 from formulareg.design.unseen import Unseen
 from formulareg.errors import DataError, check_alpha
 from formulareg.inference import bootstrap, hypotheses, robust, slopes
 from formulareg.inference.hypotheses import WaldTest
 from formulareg.inference.risk import Risk
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
+from formulareg.plotting.diagnostics import Diagnosis
+from formulareg.recipe import Recipe
+from formulareg.record import Record
 from formulareg.report import coefficients
 from formulareg.report.document import Report
-from formulareg.report.numbers import number
-from formulareg.results import plotting
 from formulareg.results.base import Result
+from formulareg.results.figures import fact, figure
 from formulareg.results.predicting import prediction
-from formulareg.results.record import fact
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers.least_squares import constant_coefficients
+from formulareg.solvers.solution import LinearSolution
 
 MAX_COVARIANCE_WIDTH = 12_000  # Its matrix takes 1.2 GB.
 
 
-class LinearResult(Result):
+Linear = TypeVar("Linear", bound=LinearSolution, covariant=True)
+
+
+class LinearResult(Result[Linear]):
+    _called = "methods that are linear in their coefficients"
+
     @property
     def params(self) -> pd.Series:
         """The coefficients, NaN for aliased columns."""
@@ -46,14 +54,14 @@ class LinearResult(Result):
     @property
     def aliased(self) -> list[str]:
         """The columns that others determine, and that so have no coefficient."""
-        return self._names[self._solution.span.aliased].tolist()
+        return self.record.names[self._solution.span.aliased].tolist()
 
-    @property
+    @figure("Model df")
     def df_model(self) -> float:
         """The rank, less one if the design spans a constant."""
         return self._solution.span.rank - (self._constant is not None)
 
-    @property
+    @figure("Residual df")
     def df_resid(self) -> float:
         return self.nobs - self._solution.span.rank
 
@@ -68,109 +76,104 @@ class LinearResult(Result):
 
         `at` fixes inputs at a value or at each of several, and `by` averages within groups.
         """
-        data = self._record.training
+        data = self.record.training
         name = by if isinstance(by, str) else getattr(by, "name", None) or "group"
         groups = None if by is None else (name, data.categories(by, "by="))
-        fitted = data.rows, self._solution, self._slope_uncertainty()
-        return data.rows.nearby(lambda: slopes.slopes(*fitted, variables, at or {}, groups, alpha))
+        fitted = data.rows, self._solution, self.uncertainty
+        return data.rows.on_worker(
+            lambda: slopes.slopes(*fitted, variables, at or {}, groups, alpha)
+        )
 
     def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
         """Refit on resampled clusters (those given, or the fit's), runs of rows (HAC), or rows."""
         data = (
-            self._record.training
-            if cluster is None
-            else self._record.training.clustered((cluster,))
+            self.record.training if cluster is None else self.record.training.clustered((cluster,))
         )
         by_cluster = cluster is not None or bool(self.model.clusters)
-        rows = data.rows.output(self._record.output)
+        rows = data.rows.output(self.record.output)
         scheme = bootstrap.CLUSTERS if by_cluster else bootstrap.ROWS
         if self.model.cov_type == "HAC" and not by_cluster:
             scheme = bootstrap.runs(robust.newey_west_lags(self.nobs, self.model.lags) + 1)
-        samples = bootstrap.draws(rows, self._solution, self._refitter(), scheme, reps, seed)
-        return Bootstrap(self.params, samples, scheme.name, self._folded)
+        solve = cast(bootstrap.Solver, self._refit_model.solve)
+        samples = bootstrap.draws(rows, self._solution, solve, scheme, reps, seed)
+        return Bootstrap(self.params, samples, scheme.name, self.record)
 
     def plot_coefficients(self, alpha: float = 0.05, ax: Any = None) -> Any:
         """The coefficients, with their intervals where the method has them."""
-        return plotting.coefficients(self, alpha, ax)
-
-    def _rows_under(self, design: Design) -> Rows:
-        rows = self._record.training.rows
-        return rows.under(replace(rows.schema, design=design)).output(self._record.output)
-
-    def _refitter(self) -> Callable[[Rows], list[Any]]:
-        return self.model.solve
-
-    def _slope_uncertainty(self) -> Uncertainty | None:
-        return None
+        return plotting.coefficients(self, lambda: self._column_sds, alpha, ax)
 
     @property
-    def _solution(self) -> Any:
-        return self._record.solution
+    def caveats(self) -> list[str]:
+        return [note for note in self.record.notes if note.startswith(ALIASED)]
 
     @property
-    def _names(self) -> pd.Index:
-        return self._record.schema.design.names
+    def _refit_model(self) -> Recipe[Any]:
+        """What the bootstrap fits to each resample."""
+        return self.model
 
     @property
     def _estimates(self) -> Floats:
         return np.where(self._solution.span.aliased, np.nan, self._solution.coef)
 
     def _by_column(self, values: Floats) -> pd.Series:
-        return pd.Series(values, index=self._names.view(), copy=True)
+        return pd.Series(values, index=self.record.names.view(), copy=True)
 
     @fact
     def _constant(self) -> Floats | None:
-        return constant_coefficients(self._rows)
+        return constant_coefficients(self.record.rows.less_offset())
 
     @fact
-    def _column_spreads(self) -> Floats:
-        return np.sqrt(Moments.of(self._rows).variances[:-1])
+    def _column_sds(self) -> Floats:
+        return np.sqrt(Moments.of(self.record.rows).variances[:-1])
 
     @cached_property
     def _fitted_and_residuals(self) -> Floats:
         solution = self._solution
+        return self.record.rows.gather(
+            lambda b: np.array([solution.fitted(b), solution.residuals(b)])
+        )
 
-        def measure(block: Block) -> Floats:
-            offset = 0.0 if block.offset is None else block.offset
-            return np.array([solution.fitted(block) + offset, solution.residuals(block)])
-
-        return self._rows.gather(measure)
+    def _diagnose(self, rows: Rows) -> Diagnosis:
+        return Diagnosis(
+            rows.gather(self._solution.residuals), "Laplace" in self._likelihood.distribution
+        )
 
     def _measure_risk(self) -> Risk:
-        solution = self._solution
-        return self._rows.total(lambda b: Risk.of(b.y[0], solution.residuals(b), b.weights))
-
-    @property
-    def _folded(self) -> dict[str, Ints]:
-        """The columns of each term that is too long to list."""
-        design = self._record.schema.design
-        return {
-            term_name(term): span
-            for term, span in design.spans.items()
-            if len(span) >= MANY_COLUMNS and any(name in design.levels for name in term)
-        }
-
-    def _listed_columns(self) -> dict[str, Floats]:
-        """The columns of a table of coefficients. Folded terms need no values."""
-        return {"estimate": self._estimates}
+        solution, rows = self._solution, self.record.rows.less_offset()
+        return rows.total(
+            lambda block: Risk.of(block.y[0], solution.residuals(block), block.weights)
+        )
 
     def _table(self, about: list[str], *figures: list[str]) -> Report:
-        columns = self._listed_columns()
+        record = self.record
+        columns = listed_columns(record, self.uncertainty)
         return Report(
             about=about,
             header=coefficients.HEADER[: len(columns) + 1],
-            sections=[coefficients.rows(self._names, columns, self._folded)],
+            sections=[coefficients.rows(record.names, record.listed, columns, record.folded)],
             figures=figures,
             widths=coefficients.WIDTHS[: len(columns)],
         )
 
 
-class InferentialResult(LinearResult):
-    """A linear result with standard errors."""
+def listed_columns(
+    record: Record[LinearSolution], uncertainty: Uncertainty | None
+) -> dict[str, Floats]:
+    """For a table of coefficients. The errors of a million levels that it folds would take long."""
+    listed, solution = record.listed, record.solution
+    estimates = np.where(solution.span.aliased[listed], np.nan, solution.coef[listed])
+    if uncertainty is None:
+        return {"estimate": estimates}
+    errors = standard_errors(uncertainty.covariance.diagonal(listed))
+    return uncertainty.columns(estimates, errors, 0.05)
+
+
+class InferentialResult(LinearResult[Linear]):
+    _called = "methods with standard errors; bootstrap() serves the other linear ones"
 
     @property
     @abstractmethod
-    def _uncertainty(self) -> Uncertainty: ...
+    def uncertainty(self) -> Uncertainty: ...
 
     @property
     def bse(self) -> pd.Series:
@@ -179,28 +182,28 @@ class InferentialResult(LinearResult):
 
     @property
     def tvalues(self) -> pd.Series:
-        return self._by_column(self._uncertainty.statistics(self._estimates, self._errors))
+        return self._by_column(self.uncertainty.statistics(self._estimates, self._errors))
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided, from the t distribution."""
-        statistics = self._uncertainty.statistics(self._estimates, self._errors)
-        return self._by_column(t_two_sided(statistics, self._uncertainty.df))
+        statistics = self.uncertainty.statistics(self._estimates, self._errors)
+        return self._by_column(t_two_sided(statistics, self.uncertainty.df))
 
-    @property
+    @figure("AIC", 1, row=6)
     def aic(self) -> float:
         """-2 llf + 2 rank. As in statsmodels, and unlike R, σ² is not counted."""
         return -2 * self.llf + 2 * self._solution.span.rank
 
-    @property
+    @figure("BIC", 1, row=7)
     def bic(self) -> float:
         return -2 * self.llf + float(np.log(self.nobs)) * self._solution.span.rank
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower and upper bounds, in the columns 0 and 1."""
-        half = self._uncertainty.half_widths(self._errors, alpha)
+        half = self.uncertainty.half_widths(self._errors, alpha)
         bounds = np.column_stack([self._estimates - half, self._estimates + half])
-        return pd.DataFrame(bounds, index=self._names.view())
+        return pd.DataFrame(bounds, index=self.record.names.view())
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the coefficients."""
@@ -212,33 +215,34 @@ class InferentialResult(LinearResult):
                 "coefficients. Use bse for their errors, and test() for combinations."
             )
         everything = hypotheses.selector(np.arange(len(aliased)), len(aliased))
-        matrix = self._uncertainty.covariance.of_contrasts(everything)
+        matrix = self.uncertainty.covariance.of_contrasts(everything)
         matrix[aliased] = matrix[:, aliased] = np.nan
-        return pd.DataFrame(matrix, self._names.view(), self._names.view(), copy=False)
+        return pd.DataFrame(matrix, self.record.names.view(), self.record.names.view(), copy=False)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient: estimate, std_error, statistic, pvalue, lower and upper."""
-        index = self._names.rename("term")
-        return self._uncertainty.table(self._estimates, self._errors, alpha, index)
+        index = self.record.names.rename("term")
+        return self.uncertainty.table(self._estimates, self._errors, alpha, index)
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
         """The joint F test of linear hypotheses, such as "TV = radio" or "a = 0, b + 2*c = 1"."""
-        return hypotheses.test(hypotheses_text, self._names, self._solution, self._uncertainty)
+        return hypotheses.test(hypotheses_text, self.record.names, self._solution, self.uncertainty)
 
     @cached_property
     def _errors(self) -> Floats:
-        variances = self._uncertainty.covariance.diagonal()
+        variances = self.uncertainty.covariance.diagonal()
         return standard_errors(np.where(self._solution.span.aliased, np.nan, variances))
 
-    def _slope_uncertainty(self) -> Uncertainty:
-        return self._uncertainty
+    @property
+    def caveats(self) -> list[str]:
+        return [*super().caveats, *self.uncertainty.notes]
 
     def _notes(self) -> tuple[str, ...]:
-        return self._uncertainty.notes
+        return self.uncertainty.notes
 
-    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Any, Any]:
+    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
         check_alpha(alpha)
-        solution, uncertainty, classical = self._solution, self._uncertainty, None
+        solution, uncertainty, classical = self._solution, self.uncertainty, None
         if interval == "prediction":
             classical, weights = self._noise(alpha, weights)
 
@@ -270,17 +274,5 @@ class InferentialResult(LinearResult):
             f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."
         )
 
-    def _listed_columns(self) -> dict[str, Floats]:
-        if not (folded := self._folded):
-            return self._uncertainty.columns(self._estimates, self._errors, 0.05)
-        # The errors of a million levels would take long, and are not printed.
-        shown = coefficients.unfolded(len(self._names), folded)
-        errors = np.full(len(self._names), np.nan)
-        errors[shown] = standard_errors(self._uncertainty.covariance.diagonal(shown))
-        return self._uncertainty.columns(self._estimates, errors, 0.05)
-
     def _error_facts(self) -> list[str]:
-        return [self._uncertainty.label, f"t({self._uncertainty.df})"]
-
-    def _criteria_figures(self) -> list[str]:
-        return [f"AIC {number(self.aic, 1)}", f"BIC {number(self.bic, 1)}"]
+        return [self.uncertainty.label, f"t({self.uncertainty.df})"]

@@ -12,16 +12,17 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.encode import FrameRows
-from formulareg.design.frame import Frame, Roles, Tally
+from formulareg.design.frame import Frame, Roles, RowCounts
 from formulareg.design.learning import skipping_none
 from formulareg.design.prediction import Predictor, require_row_wise
-from formulareg.design.unseen import LevelCounts, Unseen
+from formulareg.design.unseen import Unseen
 from formulareg.errors import DataError, check_choice, warn
 from formulareg.inference.risk import Risk
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
-from formulareg.results.record import Record
-from formulareg.results.scoring import Scores, predicted, score
+from formulareg.record import Record
+from formulareg.results.scoring import Predictions, predicted, score
+from formulareg.solvers.solution import Solution
 from formulareg.sources import Source, Table
 
 
@@ -43,8 +44,8 @@ def _labelled(predictor: Predictor, labels: pd.Index | None, table: Table) -> An
     return pd.DataFrame(values.T, index=table.index, columns=labels, copy=False)
 
 
-def prediction(solution: Any, rows: Block | Unseen) -> Floats:
-    """(m,) Less any offset. NaN off the span, unless the row is averaged or filled."""
+def prediction(solution: Solution, rows: Block | Unseen) -> Floats:
+    """(m,) NaN off the span, unless the row is averaged or filled."""
     if isinstance(rows, Block):
         return solution.predict(rows)
     values, off_span = predicted(solution, rows)
@@ -56,21 +57,7 @@ def prediction(solution: Any, rows: Block | Unseen) -> Floats:
     return values
 
 
-def level_counts(record: Record, unseen: str) -> LevelCounts:
-    """The training rows of each level, if any row may have to be averaged. Counted once."""
-    if not (record.schema.design.levels and (unseen == "average" or record.schema.fills)):
-        return {}
-    if "level_counts" not in record.facts:
-        if record.data is None:
-            raise DataError(
-                "unseen='average' needs the share of each level in the training rows, which this "
-                "older file does not hold. Fit again with result.model.fit(data), and save that."
-            )
-        record.facts["level_counts"] = record.data.rows.level_counts()
-    return record.facts["level_counts"]
-
-
-class Test:
+class TestSet:
     """The scoring of further rows by one output of a fit or by all, a table at a time."""
 
     def __init__(self, records: Sequence[Record], source: Source, unseen: str) -> None:
@@ -80,18 +67,18 @@ class Test:
         named = (records[0].model.weights, records[0].model.freq_weights)
         weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)
         self.roles, self.solutions = Roles(weights, freq), [each.solution for each in records]
-        self.unseen, self.counts = unseen, level_counts(records[0], unseen)
+        self.unseen, self.counts = unseen, records[0].level_counts(unseen)
         self.columns = list(dict.fromkeys([*self.schema.columns, *self.roles.columns]))
         source.require(self.columns)
 
-    def __call__(self, table: Table) -> tuple[Frame, Scores]:
+    def __call__(self, table: Table) -> tuple[Frame, Predictions]:
         rows = FrameRows(self.schema, self.schema.frame(table, self.roles), self.unseen)
         for caution in rows.cautions:
             warn(caution)
         return rows.frame, score(rows, self.solutions, lambda: self.counts)
 
 
-def risk_of(frame: Frame, response: str, scores: Scores, output: int, rows: Bools) -> Risk:
+def risk_of(frame: Frame, response: str, scores: Predictions, output: int, rows: Bools) -> Risk:
     """Of these rows of the table, all of which were predicted."""
     weights = np.ones(rows.sum()) if frame.weights is None else frame.weights[rows]
     risk = Risk.of(frame.values[response].data[rows], scores.residuals[output, rows], weights)  # type: ignore[index]
@@ -100,10 +87,10 @@ def risk_of(frame: Frame, response: str, scores: Scores, output: int, rows: Bool
 
 def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
     source = record.schema.source(data)
-    test, response, output = Test([record], source, unseen), record.response, record.output
+    test, response, output = TestSet([record], source, unseen), record.response, record.output
     add_risks = skipping_none(add)
 
-    def measure(table: Table) -> tuple[Risk | None, Tally, int]:
+    def measure(table: Table) -> tuple[Risk | None, RowCounts, int]:
         frame, scores = test(table)
         risk = risk_of(frame, response, scores, output, frame.usable) if frame.tally.size else None
         return risk, frame.tally, frame.count(scores.off_span)
@@ -112,7 +99,7 @@ def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
         return add_risks(a[0], b[0]), a[1] + b[1], a[2] + b[2]
 
     def fold(tables: Iterator[Table]) -> Any:
-        return reduce(merge, map(measure, filter(len, tables)), (None, Tally(), 0))
+        return reduce(merge, map(measure, filter(len, tables)), (None, RowCounts(), 0))
 
     risk, tally, off_span = source.reduce(test.columns, fold, merge)
     tally.require_rows()

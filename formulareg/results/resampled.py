@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulareg.errors import check_alpha, listing
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Floats
+from formulareg.record import Record
 from formulareg.report import coefficients
 from formulareg.report.document import Report
 
@@ -16,10 +17,9 @@ from formulareg.report.document import Report
 class Bootstrap:
     """Coefficients refitted on resamples. A resample that does not determine one gives it NaN."""
 
-    def __init__(
-        self, params: pd.Series, samples: Floats, unit: str, folded: Mapping[str, Ints]
-    ) -> None:
-        self._params, self._samples, self._unit, self._folded = params, samples, unit, folded
+    def __init__(self, params: pd.Series, samples: Floats, unit: str, record: Record[Any]) -> None:
+        self._params, self._samples, self._unit = params, samples, unit
+        self._listed, self._folded = record.listed, record.folded
 
     @property
     def params(self) -> pd.Series:
@@ -54,7 +54,9 @@ class Bootstrap:
         return pd.DataFrame(columns).rename_axis("term")
 
     def summary(self) -> Report:
-        columns = {str(name): column.to_numpy() for name, column in self.tidy().items()}
+        columns = {
+            str(name): column.to_numpy()[self._listed] for name, column in self.tidy().items()
+        }
         lacking = np.isnan(self._samples[:, self._params.notna()])
         short, notes = lacking[:, ~lacking.all(axis=0)].any(axis=1).sum(), []
         if len(lost := self._params.dropna().index[lacking.all(axis=0)]):
@@ -65,7 +67,7 @@ class Bootstrap:
             title=f"Bootstrap: {len(self._samples):,} resamples of {self._unit}",
             about=["percentile intervals"],
             header=[*coefficients.HEADER[:3], *coefficients.HEADER[-2:]],
-            sections=[coefficients.rows(self._params.index, columns, self._folded)],
+            sections=[coefficients.rows(self._params.index, self._listed, columns, self._folded)],
             notes=notes,
         )
 

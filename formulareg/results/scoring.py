@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,86 +12,58 @@ from formulareg.design.prediction import batches
 from formulareg.design.unseen import LevelCounts, Unseen
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
-from formulareg.solvers.linear import LinearSolution
-
-LONG_BLOCK = 1_000_000  # Queries near each other share their way through an index.
+from formulareg.solvers.solution import Solution
 
 
-def loss(residuals: Floats) -> Floats:
-    """What choosing a model minimises the mean of."""
-    return residuals**2
-
-
-def block_rows(solution: Any) -> int | None:
-    """The rows to predict at once, if not a usual block."""
-    return None if isinstance(solution, LinearSolution) else LONG_BLOCK
-
-
-def predicted(solution: Any, rows: Block | Unseen) -> tuple[Floats, Bools]:
-    """(m,) Each prediction, less any offset, and whether the row is off the span.
-
-    Such a row gets the prediction of the fit without its aliased columns.
-    """
-    if not isinstance(solution, LinearSolution):
-        is_block = isinstance(rows, Block)
-        values = solution.predict(rows) if is_block else rows.mean_of(solution.predict)  # type: ignore[union-attr]
-        return values, np.zeros(len(values), dtype=bool)
-    if isinstance(rows, Unseen):
-        solution, rows = _averaged(solution, rows), rows.block
-    return solution.fitted(rows), solution.span.excludes(rows)
-
-
-def _averaged(solution: LinearSolution, rows: Unseen) -> LinearSolution:
-    """The shortcut for a prediction that is linear in the design row."""
-    coef, remainder, probes = (
-        None if each is None else (rows.mixing @ each.T).T
-        for each in (solution.coef, solution.coef_remainder, solution.span.probes)
-    )
-    span = replace(solution.span, probes=probes)
-    return LinearSolution(coef=coef, coef_remainder=remainder, span=span)  # type: ignore[arg-type]
+def predicted(solution: Solution, rows: Block | Unseen) -> tuple[Floats, Bools]:
+    """(m,) Each row's fitted value, and whether it is off the span."""
+    if isinstance(rows, Block):
+        return solution.fitted(rows), solution.off_span(rows)
+    if (mixed := solution.mixed(rows.mixing)) is not None:
+        return predicted(mixed, rows.block)
+    return rows.mean_of(solution.fitted), np.zeros(len(rows.places), dtype=bool)
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
+class Predictions:
     """Of n rows and t outputs. A row that cannot be predicted is NaN."""
 
     predictions: Floats  # (t, n)
     residuals: Floats  # (t, n)
+    losses: Floats  # (t, n)
     unseen: Bools  # (n,) Averaged over the levels of a factor.
     off_span: Bools  # (n,) Predicted without the aliased columns.
 
     @classmethod
-    def blank(cls, outputs: int, size: int) -> Scores:
-        return cls(*np.full((2, outputs, size), np.nan), *np.zeros((2, size), dtype=bool))
+    def blank(cls, outputs: int, size: int) -> Predictions:
+        return cls(*np.full((3, outputs, size), np.nan), *np.zeros((2, size), dtype=bool))
 
     @property
     def known(self) -> Bools:
         return np.logical_and.reduce(~np.isnan(self.residuals))
 
-    @property
-    def losses(self) -> Floats:
-        return loss(self.residuals)
+    def __getitem__(self, rows: Bools | Ints | slice) -> Predictions:
+        return Predictions(*(each[..., rows] for each in vars(self).values()))
 
-    def __getitem__(self, rows: Bools | Ints | slice) -> Scores:
-        return Scores(*(each[..., rows] for each in vars(self).values()))
-
-    def __setitem__(self, rows: Ints | slice, scores: Scores) -> None:
+    def __setitem__(self, rows: Ints | slice, scores: Predictions) -> None:
         for ours, theirs in zip(vars(self).values(), vars(scores).values(), strict=True):
             ours[..., rows] = theirs
 
     @classmethod
-    def of(cls, solutions: Sequence[Any], rows: Block | Unseen) -> Scores:
+    def of(cls, solutions: Sequence[Solution], rows: Block | Unseen) -> Predictions:
         """A solution for each output of the rows, or one for all."""
         block = rows if isinstance(rows, Block) else rows.block
         fitted, off_span = map(np.array, zip(*(predicted(s, rows) for s in solutions), strict=True))
-        predictions = fitted if block.offset is None else fitted + block.offset
+        losses = solutions[0].loss(block.y, fitted)
         unseen = np.full(len(block), block is not rows)
-        return cls(predictions, block.y - fitted, unseen, np.logical_or.reduce(off_span))
+        return cls(fitted, block.y - fitted, losses, unseen, np.logical_or.reduce(off_span))
 
 
-def score(rows: FrameRows, solutions: Sequence[Any], counts: Callable[[], LevelCounts]) -> Scores:
+def score(
+    rows: FrameRows, solutions: Sequence[Solution], counts: Callable[[], LevelCounts]
+) -> Predictions:
     """The scores of every row of the table. `counts` is asked only if a level is unseen."""
-    scores = Scores.blank(rows.layout.outputs, len(rows.frame.table))
-    for places, batch in batches(rows, counts() if rows.unseen else {}, block_rows(solutions[0])):
-        scores[places] = Scores.of(solutions, batch)
+    scores = Predictions.blank(rows.layout.outputs, len(rows.frame.table))
+    for places, batch in batches(rows, counts() if rows.unseen else {}, solutions[0].block_rows):
+        scores[places] = Predictions.of(solutions, batch)
     return scores

@@ -1,48 +1,65 @@
-"""The result of a formula with several outputs: each output's own result, side by side."""
+"""Several results side by side, such as those of a formula with several outputs."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from formulareg import saved
 from formulareg.design.prediction import Predictor
 from formulareg.errors import did_you_mean
 from formulareg.report.document import Report, Reports
 from formulareg.results import predicting
-from formulareg.results.base import Result, missing_attribute
+from formulareg.results.base import Result
 
 _SHARED = ("model", "nobs", "n_dropped", "aliased", "cov_type")  # The same for every output.
 _IN_COLUMNS = ("conf_int", "influence", "history", "path")  # Other tables are stacked.
 
 
-class MultiResult:
-    """Series become DataFrames with a column an output, and scalars become Series."""
+class ByOutput(dict[str, Any]):
+    """An object for each output, such as its bootstrap. It has their attributes, joined.
 
-    _results: dict[str, Result]
+    Series become DataFrames with a column for each, scalars become Series, and tables are stacked.
+    """
 
-    def __init__(self, results: Sequence[Result]) -> None:
-        self.__dict__["_results"] = {result.response: result for result in results}
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = {key: getattr(each, name) for key, each in self.items()}
+        if not all(map(callable, found.values())):
+            return _joined(name, found)
+        return lambda *args, **kwargs: _joined(
+            name, {key: method(*args, **kwargs) for key, method in found.items()}
+        )
+
+
+class Several:
+    """It has whatever each of its results has, joined as in `ByOutput`."""
+
+    _results: ByOutput
+
+    def __init__(self, results: Mapping[str, Result[Any]]) -> None:
+        self.__dict__["_results"] = ByOutput(results)
 
     __setattr__ = Result.__setattr__
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name if name.startswith("_") else missing_attribute(self, name))
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._results.__getattr__(name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return several, (list(self._results.values()),)
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(singles(self)[0])})
 
-    def __getitem__(self, response: str) -> Result:
-        if response not in self._results:
-            raise KeyError(
-                f"No output is named {response!r}.{did_you_mean(response, self._results)}"
-            )
-        return self._results[response]
+    def __getitem__(self, key: str) -> Result[Any]:
+        if key not in self._results:
+            raise KeyError(f"No output is named {key!r}.{did_you_mean(key, self._results)}")
+        return self._results[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._results)
@@ -84,17 +101,15 @@ class MultiResult:
         labels = pd.Index(self.responses)
         if interval:
             labels = pd.MultiIndex.from_product([self.responses, ["fit", "lower", "upper"]])
-        return predicting.predict(self._predictor(interval, alpha, weights, unseen), new, labels)
+        return predicting.predict(self.predictor(interval, alpha, weights, unseen), new, labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
-        from formulareg.saved import save
+        saved.save([each.completed() for each in self._results.values()], path)
 
-        save(list(self._results.values()), path)
-
-    def _predictor(self, *settings: Any) -> Predictor:
+    def predictor(self, *settings: Any) -> Predictor:
         """Encodes the new rows once for all the outputs."""
-        each = [result._predictor(*settings) for result in self._results.values()]
+        each = [result.predictor(*settings) for result in self._results.values()]
         measures = [predictor.measure for predictor in each]
         return replace(
             each[0],
@@ -103,35 +118,14 @@ class MultiResult:
         )
 
 
-def singles(result: Result | MultiResult) -> list[Result]:
+def singles(result: Result[Any] | Several) -> list[Result[Any]]:
     """Each output's own result."""
-    return [result[name] for name in result] if isinstance(result, MultiResult) else [result]
+    return [result[name] for name in result] if isinstance(result, Several) else [result]
 
 
-def several(results: Sequence[Result]) -> Any:
-    """The one result, or a MultiResult that offers exactly what each of them does."""
-    return results[0] if len(results) == 1 else _class_for(type(results[0]))(results)
-
-
-@cache
-def _class_for(single: type[Result]) -> type[MultiResult]:
-    names = (name for name in dir(single) if name[0] != "_" and name not in dir(MultiResult))
-    members = {name: _member(name, getattr(single, name)) for name in names if name != "response"}
-    return type(f"Multi{single.__name__}", (MultiResult,), members)
-
-
-def _member(name: str, original: Any) -> property | Callable[..., Any]:
-    if not callable(original):
-        return property(
-            lambda self: _joined(name, {k: getattr(r, name) for k, r in self._results.items()}),
-            doc=original.__doc__,
-        )
-
-    @wraps(original)
-    def method(self: MultiResult, *args: Any, **kwargs: Any) -> Any:
-        return _joined(name, {k: original(r, *args, **kwargs) for k, r in self._results.items()})
-
-    return method
+def several(results: Sequence[Result[Any]]) -> Any:
+    """The one result, or all of them under their responses."""
+    return results[0] if len(results) == 1 else Several({r.response: r for r in results})
 
 
 def _joined(name: str, values: dict[str, Any]) -> Any:
@@ -139,23 +133,9 @@ def _joined(name: str, values: dict[str, Any]) -> Any:
     if name in _SHARED:
         return first
     if isinstance(first, Result):
-        return several(list(values.values()))
+        return Several(values)
     if isinstance(first, pd.Series | pd.DataFrame):
         if isinstance(first, pd.Series) or name in _IN_COLUMNS:
             return pd.concat(values, axis=1)
         return pd.concat(values, names=["output"])
     return pd.Series(values) if np.isscalar(first) else ByOutput(values)
-
-
-class ByOutput(dict[str, Any]):
-    """An object for each output, such as its bootstrap. Their attributes join as a result's do."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        found = {output: getattr(each, name) for output, each in self.items()}
-        if not all(map(callable, found.values())):
-            return _joined(name, found)
-        return lambda *args, **kwargs: _joined(
-            name, {k: f(*args, **kwargs) for k, f in found.items()}
-        )

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import pandas as pd
 
-from formulareg.design.columns import Design, Part, spelled
+from formulareg.design.columns import Coding, Design, spelled
 from formulareg.design.forms import Form
 from formulareg.design.schema import Schema
 from formulareg.sources.text import trimmed
@@ -54,16 +54,20 @@ def _design(design: Design) -> Design:
     """The levels take the types that columns have, and the coefficients keep their names."""
     levels = {name: tuple(map(_level, each)) for name, each in design.levels.items()}
 
-    def named(part: Part) -> Part:
-        old = design.levels.get(part.variable, ())
-        if part.suffixes or list(map(type, old)) == list(map(type, levels.get(part.variable, ()))):
-            return part
-        prefix = "" if part.reference is None else "T."
-        shown = (level for at, level in enumerate(old) if at != part.reference)
-        return replace(part, suffixes=tuple(f"[{prefix}{spelled(level)}]" for level in shown))
+    def named(coding: Coding) -> Coding:
+        old = design.levels.get(coding.variable, ())
+        if coding.suffixes or list(map(type, old)) == list(
+            map(type, levels.get(coding.variable, ()))
+        ):
+            return coding
+        prefix = "" if coding.reference is None else "T."
+        shown = (level for at, level in enumerate(old) if at != coding.reference)
+        return replace(coding, suffixes=tuple(f"[{prefix}{spelled(level)}]" for level in shown))
 
-    pieces = tuple(replace(piece, parts=tuple(map(named, piece.parts))) for piece in design.pieces)
-    return replace(design, levels=levels, pieces=pieces)
+    subterms = tuple(
+        replace(subterm, codings=tuple(map(named, subterm.codings))) for subterm in design.subterms
+    )
+    return replace(design, levels=levels, subterms=subterms)
 
 
 def _level(level: Any) -> Any:

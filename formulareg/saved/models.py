@@ -1,9 +1,9 @@
-"""From the results of a fit to a file, and back."""
+"""From the records of a fit to a file, and back."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,14 +12,10 @@ import numpy as np
 
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError, FormularegError, listing
-from formulareg.fitting import Model
 from formulareg.formula import scope
 from formulareg.formula.expression import Expression
-from formulareg.methods import METHODS
-from formulareg.results.base import Result
-from formulareg.results.predicting import level_counts
-from formulareg.results.record import UNSAVED_VALUES, Record, Search, fact
-from formulareg.results.several import several
+from formulareg.recipe import Recipe
+from formulareg.record import UNSAVED_VALUES, Record, Search
 from formulareg.saved import files, format1, format1_columns
 from formulareg.saved.records import FIGURES
 from formulareg.saved.values import Decoder, Encoder, Unsavable
@@ -27,9 +23,9 @@ from formulareg.saved.values import Decoder, Encoder, Unsavable
 _BY_ROW = ("weights", "freq_weights", "cluster")  # Settings that may hold a value for each row.
 
 
-def save(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
-    """Save the results of one fit: one for each of its outputs, or of some of them."""
-    record, encoder = results[0]._record, Encoder()
+def save(records: Sequence[Record[Any]], path: str | os.PathLike[str]) -> None:
+    """Save the records of one fit: one for each of its outputs, or of some of them."""
+    record, encoder = records[0], Encoder()
     names, variables = record.schema.names, record.schema.variables.values()
     # A file that could not be loaded again must not replace one that can.
     scope.bind((each.expression for each in variables), scope.Restricted(names), ())
@@ -39,7 +35,7 @@ def save(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
         for name, value in record.model.arguments().items()
         if name not in ("env", "progress")
     }
-    counts = level_counts(record, "average") if record.data else record.facts.get("level_counts")
+    counts = record.level_counts() if record.data else record.facts.get("level_counts")
     try:
         model = {
             "settings": {name: encoder.encode(value) for name, value in settings.items()},
@@ -48,7 +44,7 @@ def save(results: Sequence[Result], path: str | os.PathLike[str]) -> None:
             "row_counts": encoder.encode(record.tally),
             "level_counts": encoder.encode(counts),
             "search": encoder.encode(record.search and _savable_search(record.search)),
-            "outputs": [_output(result, encoder) for result in results],
+            "outputs": [_output(each, encoder) for each in records],
             "shared": encoder.shared,
         }
     except Unsavable as error:
@@ -85,35 +81,24 @@ def _marked(saved: object) -> object:
     return UNSAVED_VALUES if saved is True else saved
 
 
-def _facts(cls: type[Result]) -> dict[str, fact[Any]]:
-    """The figures that this kind of result saves, by their names in the format."""
-    found = {figure: getattr(cls, name, None) for figure, name in FIGURES.items()}
-    return {figure: each for figure, each in found.items() if isinstance(each, fact)}
-
-
-def _output(result: Result, encoder: Encoder) -> dict[str, Any]:
-    record = result._record
+def _output(record: Record[Any], encoder: Encoder) -> dict[str, Any]:
+    facts = {key: record.facts[name] for key, name in FIGURES.items() if name in record.facts}
     return {
         "position": record.output,
         "notes": list(record.notes),
         "solution": encoder.encode(record.solution),
-        "figures": {
-            figure: encoder.encode(getattr(result, FIGURES[figure]))
-            for figure, each in _facts(type(result)).items()
-            if record.data is not None or each.name in record.facts
-        },
+        "figures": {key: encoder.encode(value) for key, value in facts.items()},
     }
 
 
-def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> Any:
-    """Read a model that `result.save` wrote. `env` supplies your functions that it calls.
-
-    Its formula may run only formulareg's vocabulary and what `env` holds.
-    """
+def load(
+    path: str | os.PathLike[str], env: Mapping[str, Any], model_of: Callable[..., Recipe[Any]]
+) -> list[Record[Any]]:
+    """`model_of` makes the recipe from its keywords."""
     version, saved = files.read(path)
     try:
         saved = format1.upgraded(saved) if version == 1 else saved
-        return several(_results(saved, env or {}, version))
+        return _records(saved, env, model_of, version)
     except FormularegError:
         raise
     except (AttributeError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as bad:
@@ -123,7 +108,12 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
         ) from bad
 
 
-def _results(saved: dict[str, Any], env: Mapping[str, Any], version: int) -> list[Result]:
+def _records(
+    saved: dict[str, Any],
+    env: Mapping[str, Any],
+    model_of: Callable[..., Recipe[Any]],
+    version: int,
+) -> list[Record[Any]]:
     if absent := [name for name in saved["needs"] if name not in env]:
         raise DataError(
             f"This model's formula uses {listing(absent)}, which a file cannot hold. "
@@ -138,21 +128,18 @@ def _results(saved: dict[str, Any], env: Mapping[str, Any], version: int) -> lis
     schema = replace(schema, variables=variables, names=bound)
     settings = {name: decode(value) for name, value in saved["settings"].items()}
     settings |= {name: _marked(settings[name]) for name in _BY_ROW if name in settings}
-    model = Model(env=names, **settings)
+    model = model_of(env=names, **settings)
     if search := decode(saved.get("search")):
         search = replace(search, names=scope.capture(search.formula, dict(env)) | search.names)
     counts = decode(saved.get("level_counts"))
-    cls, results = METHODS[model.method].result, []
+    records = []
     for output in saved["outputs"]:
         solution, notes = decode(output["solution"]), tuple(output["notes"])
-        figures = output["figures"]
-        facts = {f.name: decode(figures[key]) for key, f in _facts(cls).items() if key in figures}
+        facts = {FIGURES[key]: decode(value) for key, value in output["figures"].items()}
         facts |= {"level_counts": counts} if counts else {}
-        record = Record(
-            model, schema, output["position"], solution, tally, notes, None, facts, search
-        )
-        results.append(cls(record))
-    return results
+        position = output["position"]
+        records.append(Record(model, schema, position, solution, tally, notes, None, facts, search))
+    return records
 
 
 def _respaced(variable: Variable) -> Variable:

@@ -6,9 +6,9 @@ right. A new field needs a key here and a default, which files without that key 
 
 from __future__ import annotations
 
-from formulareg.design.columns import Design, Part, Piece
+from formulareg.design.columns import Coding, Design, Subterm
 from formulareg.design.forms import Form
-from formulareg.design.frame import Tally
+from formulareg.design.frame import RowCounts
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
@@ -17,9 +17,10 @@ from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.covariance import Covariance, LevelCovariance
-from formulareg.results.record import Search
+from formulareg.numerics.families import Family
+from formulareg.record import Search
 from formulareg.solvers import descent, knn, penalised, quantile
-from formulareg.solvers.knn.space import Space
+from formulareg.solvers.knn.space import Coordinates
 from formulareg.solvers.knn.training import Training
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
@@ -29,7 +30,7 @@ def _keys(alike: str = "", **renamed: str) -> dict[str, str]:
     return {key: key for key in alike.split()} | renamed
 
 
-_LINEAR = _keys("notes", coefficients="coef", remainders="coef_remainder", aliasing="span")
+_LINEAR = _keys("family notes", coefficients="coef", remainders="coef_remainder", aliasing="span")
 
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "schema": (
@@ -42,11 +43,11 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "variable": (Variable, _keys("expression learned categorical width in_days row_wise medians")),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
-    "design": (Design, _keys("terms levels", blocks="pieces")),
-    "term_block": (Piece, _keys("term", codings="parts")),
-    "coding": (Part, _keys("variable width reference suffixes", contrasts="matrix")),
+    "design": (Design, _keys("terms levels", blocks="subterms")),
+    "term_block": (Subterm, _keys("term codings")),
+    "coding": (Coding, _keys("variable width reference suffixes", contrasts="matrix")),
     "row_counts": (
-        Tally,
+        RowCounts,
         _keys("nobs dropped missing log_weights", rows="size", zero_weight="weightless"),
     ),
     "search": (Search, _keys("formula direction by folds groups seed", constants="names")),
@@ -56,27 +57,31 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "b_spline": (splines.BSpline, _keys("knots degree mixture natural")),
     "cubic_spline": (splines.CubicSpline, _keys("knots cyclic mixture")),
     "tensor": (splines.Tensor, _keys("widths mixture")),
+    "family": (Family, _keys("name link")),
     "aliasing": (Span, _keys("aliased", null_vectors="probes")),
     "covariance": (Covariance, _keys("lift core scale rounding unsupported", of_levels="absorbed")),
     "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags")),
     "errors": (Uncertainty, _keys("covariance df label testable notes")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
-    "likelihood": (Likelihood, _keys("variance", distribution="law", llf="log")),
+    "likelihood": (Likelihood, _keys("variance distribution", llf="log")),
     "least_squares": (
         LeastSquaresSolution,
         _LINEAR | _keys("ssr perfect centred_tss", unscaled_covariance="inverse"),
     ),
     "quantile": (quantile.QuantileSolution, _LINEAR | _keys("q check_loss")),
-    "descent": (descent.DescentSolution, _LINEAR | _keys("loss history converged threshold")),
+    "descent": (
+        descent.DescentSolution,
+        _LINEAR | _keys("history converged threshold", loss="loss_name"),
+    ),
     "penalised": (
         penalised.PenalisedSolution,
         _LINEAR
         | _keys("penalty l1_ratio effective_params penalties cv_mse cv_mse_se", path="path_coef"),
     ),
-    "knn": (knn.KnnSolution, _keys("training y k path notes")),
+    "knn": (knn.KnnSolution, _keys("family training y k path notes")),
     "knn_options": (knn.KnnOptions, _keys("k standardize metric weighting")),
     "knn_path": (knn.KnnPath, _keys("k mse se")),
-    "knn_scaling": (Space, _keys("columns origin scale level_scales", rounding="blur")),
+    "knn_scaling": (Coordinates, _keys("columns origin scale level_scales", rounding="blur")),
     "knn_training": (
         Training,
         _keys("options points weights", scaling="space", frequencies="freq"),
@@ -98,13 +103,13 @@ CODES: dict[tuple[str, str], dict[str, str]] = {
 
 # The `@fact` of a result that gives each figure.
 FIGURES: dict[str, str] = {
-    "errors": "_uncertainty",
+    "errors": "uncertainty",
     "residual_sums": "_risk",
     "loo_residual_sums": "_loo_risk",
     "likelihood": "_likelihood",
     "constant": "_constant",
     "null_ssr": "_null_ssr",
-    "column_sds": "_column_spreads",
+    "column_sds": "_column_sds",
     "fvalue": "fvalue",
     "loo_mse": "loo_mse",
     "prsquared": "prsquared",

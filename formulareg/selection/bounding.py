@@ -16,7 +16,7 @@ import numpy as np
 from formulareg import progress
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.selection.criteria import Information
-from formulareg.selection.search import RUNNERS, Scored, Space
+from formulareg.selection.search import RUNNERS, Scored, Subsets
 
 BATCH_CELLS = 200_000  # Nodes are handled in batches that stay in the cache.
 
@@ -31,13 +31,13 @@ class _Nodes(NamedTuple):
         return _Nodes(*(each.take(chosen, axis=-1) for each in self))
 
 
-def branch_and_bound(space: Space, criterion: Information) -> list[Scored]:
+def branch_and_bound(space: Subsets, criterion: Information) -> list[Scored]:
     """The best few of all subsets, as scoring each would find them."""
     return _Search(space, criterion).run()
 
 
 class _Search:
-    def __init__(self, space: Space, criterion: Information) -> None:
+    def __init__(self, space: Subsets, criterion: Information) -> None:
         self.space, self.criterion = space, criterion
         steps = list(space.steps(forward=False))
         self.leaders = sorted(steps)[:RUNNERS]

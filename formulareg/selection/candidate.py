@@ -16,10 +16,10 @@ from formulareg.fitting import Model
 from formulareg.formula.parse import Term
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Bools
+from formulareg.record import Record
 from formulareg.results.base import Result
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.record import Record
-from formulareg.results.several import MultiResult, singles
+from formulareg.results.several import Several, singles
 from formulareg.sources import Source, Table
 
 Terms = tuple[Term, ...]
@@ -32,7 +32,7 @@ def as_model(model: Any, keywords: dict[str, Any], own: tuple[str, ...] = ()) ->
 
     `own` are other keywords that may have been meant.
     """
-    recipe = model.model if isinstance(model, Result | MultiResult) else model
+    recipe = model.model if isinstance(model, Result | Several) else model
     if not isinstance(recipe, Model | str):
         raise DataError(
             f"A model is a formula, a Model or a result, not a {type(model).__name__}. "
@@ -47,8 +47,8 @@ def as_model(model: Any, keywords: dict[str, Any], own: tuple[str, ...] = ()) ->
         raise TypeError(f"{error}{advice}") from None
 
 
-def records(result: Result | MultiResult) -> list[Record]:
-    return [each._record for each in singles(result)]
+def records(result: Result | Several) -> list[Record]:
+    return [each.record for each in singles(result)]
 
 
 def needs_memory(reason: str) -> DataError:

@@ -17,9 +17,9 @@ from formulareg.inference.risk import Risk, share_explained
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.folds import FOLDS, Folds
 from formulareg.results.base import Result
-from formulareg.results.predicting import Test
-from formulareg.results.scoring import Scores
-from formulareg.results.several import MultiResult, singles
+from formulareg.results.predicting import TestSet
+from formulareg.results.scoring import Predictions
+from formulareg.results.several import Several, singles
 from formulareg.selection.candidate import (
     Candidate,
     as_model,
@@ -108,7 +108,7 @@ def compare(
 
 def _labelled(models: Any) -> tuple[list[Any], list[Any]]:
     """The labels, and the models as they were given."""
-    if isinstance(models, str | Model | Result | MultiResult):
+    if isinstance(models, str | Model | Result | Several):
         models = [models]
     if not isinstance(models, Iterable) or isinstance(models, pd.DataFrame):
         raise DataError("compare() takes a list or dict of models first, and then the data.")
@@ -180,7 +180,9 @@ def _equal(a: Floats | None, b: Floats | None) -> bool:
     return bool(np.all(a == b) or np.all((a == b) | (np.isnan(a) & np.isnan(b))))
 
 
-def _errors(part: str, held: list[Scores], frame: Frame, shared: Bools, folds: Folds) -> Columns:
+def _errors(
+    part: str, held: list[Predictions], frame: Frame, shared: Bools, folds: Folds
+) -> Columns:
     """The MSE, its standard error and that of its difference from the smallest, and any counts."""
     weights = folds.weights(_within(frame.weights, shared), _within(frame.freq, shared))
     weights = scored_weights(weights, np.all([each.known for each in held], axis=0), folds)
@@ -208,7 +210,7 @@ def _test_columns(fits: list[Any], source: Source, unseen: str) -> Columns:
     frames, held = [], []
     for fit in map(records, fits):
         own = fit[0].schema.source(source)
-        test = Test(fit, own, unseen)
+        test = TestSet(fit, own, unseen)
         if (table := own.whole(test.columns)) is None:
             raise needs_memory("the models are paired on each test row (evaluate() does stream)")
         frame, scores = test(table)

@@ -19,7 +19,6 @@ from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import ABSORB_FROM
-from formulareg.results.scoring import loss
 from formulareg.selection.candidate import Candidate, Terms
 from formulareg.selection.held_out import cross_predict, parts, refitted, scored_weights
 from formulareg.selection.triangles import Triangle, coder, self_contained, upper_factor
@@ -138,7 +137,7 @@ class Error(RefittedError):
                 ordered = _as_fitted(code(terms), whole)
                 fit = None if ordered is None else triangle.fit(ordered)
             if fit is not None:
-                losses = loss(held[:, -1] - held[:, fit[0]] @ fit[1]).sum()
+                losses = np.square(held[:, -1] - held[:, fit[0]] @ fit[1]).sum()
             else:
                 scores = refitted(self.candidate.with_terms(terms), self.folds, fold)
                 weights = self.weights[self.folds.span(fold)]

@@ -15,7 +15,7 @@ from formulareg.errors import DataError, FormularegError, warn
 from formulareg.inference import leverage
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.folds import Folds
-from formulareg.results.scoring import Scores, score
+from formulareg.results.scoring import Predictions, score
 from formulareg.selection import merged
 from formulareg.selection.candidate import Candidate
 from formulareg.solvers import least_squares
@@ -35,10 +35,10 @@ def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
     return candidate.within(usable)
 
 
-def cross_predict(candidate: Candidate, folds: Folds) -> Scores:
+def cross_predict(candidate: Candidate, folds: Folds) -> Predictions:
     """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
     rows, model = candidate.rows, candidate.model
-    held = Scores.blank(rows.layout.outputs, len(folds.rows))
+    held = Predictions.blank(rows.layout.outputs, len(folds.rows))
     if candidate.is_least_squares and not candidate.search and same_span_in_any_part(rows.schema):
         if folds.singly:
             _from_leverages(rows, held)
@@ -59,7 +59,7 @@ def cross_predict(candidate: Candidate, folds: Folds) -> Scores:
     return held
 
 
-def refitted(candidate: Candidate, folds: Folds, fold: int) -> Scores:
+def refitted(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
     try:
         training, testing = parts(candidate, folds, fold)
         return score(testing, candidate.model.solve(training), training.level_counts)
@@ -92,13 +92,13 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
     return training, FrameRows(schema, schema.frame(table.take(out), NO_ROLES), "average")
 
 
-def _from_cross_products(rows: FrameRows, folds: Folds, held: Scores) -> None:
+def _from_cross_products(rows: FrameRows, folds: Folds, held: Predictions) -> None:
     counts = rows.level_counts()
     for fold, (blocks, solutions) in enumerate(merged.fold_fits(rows, folds)):
         span, left, unseen = folds.span(fold), {}, {}
         at, places = span.start, folds.rows[span]
         for block in blocks if solutions else ():
-            held[at : (at := at + len(block))] = Scores.of(solutions, block)
+            held[at : (at := at + len(block))] = Predictions.of(solutions, block)
         if held.off_span[span].any():
             copies = None if folds.copies is None else folds.copies[span]
             for name, total in counts.items():
@@ -106,7 +106,7 @@ def _from_cross_products(rows: FrameRows, folds: Folds, held: Scores) -> None:
                 left[name] = total - np.bincount(levels, copies, len(total))
                 unseen[name] = (left[name][levels] == 0) & _learns_levels(rows, name)
             for positions, batch in unseen_rows(rows, places, unseen, left):
-                held[span.start + positions] = Scores.of(solutions, batch)
+                held[span.start + positions] = Predictions.of(solutions, batch)
 
 
 def _learns_levels(rows: FrameRows, name: str) -> bool:
@@ -114,19 +114,16 @@ def _learns_levels(rows: FrameRows, name: str) -> bool:
     return rows.frame.values[name].data.levels is None  # type: ignore[union-attr]
 
 
-def _from_leverages(rows: FrameRows, held: Scores) -> None:
+def _from_leverages(rows: FrameRows, held: Predictions) -> None:
     """Fill in y - r / (1 - leverage) for the rows where that is accurate, and lone levels."""
-    solutions, at = least_squares.solve(rows), 0
+    solutions, at = least_squares.solve(rows.less_offset()), 0
     for block in rows.blocks():
         span = slice(at, at := at + len(block))
         slack = 1 - leverage.leverages(solutions[0], block)
         slack[slack < LEAST_SLACK] = np.nan
         alone = [block.with_outputs(y[None]) for y in block.y] if solutions[1:] else [block]
         residuals = np.array(list(map(LeastSquaresSolution.residuals, solutions, alone))) / slack
-        held.residuals[:, span] = residuals
-        held.predictions[:, span] = (
-            block.y - residuals + (0 if block.offset is None else block.offset)
-        )
+        held.residuals[:, span], held.predictions[:, span] = residuals, block.y - residuals
     # A row with a level to itself is fitted exactly and moves no other level's prediction. The
     # mean over the other rows' levels is then the mean over all, less the row's own share.
     counts, places = rows.level_counts(), np.arange(rows.size)
@@ -135,13 +132,14 @@ def _from_leverages(rows: FrameRows, held: Scores) -> None:
         for name, total in counts.items()
     }
     for positions, batch in unseen_rows(rows, places, lone, counts):
-        scores = Scores.of(solutions, batch)
+        scores = Predictions.of(solutions, batch)
         shift = scores.residuals / (rows.nobs - 1)
         scores = replace(
             scores, predictions=scores.predictions - shift, residuals=scores.residuals + shift
         )
         scores.residuals[:, held[positions].known | (len(batch.shares) > 1)] = np.nan
         held[positions] = scores
+    np.square(held.residuals, out=held.losses)
 
 
 def scored_weights(weights: Floats, known: Bools, folds: Folds) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 from formulareg import progress
 from formulareg.numerics.arrays import Ints
 from formulareg.numerics.blocks import Block, concatenate
-from formulareg.numerics.factor import Attempt, column_norms, factorise
+from formulareg.numerics.factorisation import RankCheck, column_norms, factorise
 from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
@@ -37,21 +37,21 @@ def fits_in_memory(rows: Rows, folds: Folds) -> bool:
 
 def fold_fits(rows: Rows, folds: Folds) -> Iterator[tuple[list[Block], list[LeastSquaresSolution]]]:
     """Each fold's blocks, with the solutions from the other folds, or none if they need a refit."""
-    blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows)
+    blocks, basis = _blocks_by_fold(rows, folds), Basis.for_rows(rows.less_offset())
     (row, cells), every = _cells(rows), range(len(folds))
 
     def summer(basis: Basis) -> Callable[[range], Gram]:
         if len(folds) * cells > max(KEPT_CELLS, 4 * len(folds.rows) * row):
             return lambda run: cross_products(basis, _joined(blocks[run.start : run.stop]))
-        grams = [cross_products(basis, each) for each in blocks]
+        grams = [cross_products(basis, map(Block.less_offset, each)) for each in blocks]
         return lambda run: reduce(add, grams[run.start : run.stop])
 
     gram_of = first_gram_of = summer(basis)
     whole, first_basis = gram_of(every), basis
     overflows = not np.isfinite(whole.matrix.trace())  # factorise() reports that.
-    if overflows or len(Attempt(basis, whole, column_norms(basis, whole)).weak):
+    if overflows or len(RankCheck(basis, whole, column_norms(basis, whole)).weak):
         # Columns that are well conditioned in all the rows are nearly always so in most of them.
-        basis = factorise(rows).basis
+        basis = factorise(rows.less_offset()).basis
         gram_of = summer(basis)
     others = _all_but_each(gram_of, every)
     first_others = None if gram_of is first_gram_of else _all_but_each(first_gram_of, every)
@@ -59,12 +59,12 @@ def fold_fits(rows: Rows, folds: Folds) -> Iterator[tuple[list[Block], list[Leas
         for fold, gram in enumerate(others):
             training = _Others(blocks, fold)
             norms = column_norms(first_basis, next(first_others) if first_others else gram)
-            attempt = Attempt(basis, gram, norms)
-            if len(attempt.weak):
+            check = RankCheck(basis, gram, norms)
+            if len(check.weak):
                 solutions = []
             else:
                 # A prediction has no use for the last digit, which a small fit goes back for.
-                solutions = solve_factored(training, replace(attempt.factor(), small=False))
+                solutions = solve_factored(training, replace(check.factorisation(), small=False))
             yield blocks[fold], solutions
             advance()
 
@@ -105,7 +105,7 @@ def _joined(by_fold: list[list[Block]]) -> Iterator[Block]:
     """Small folds are joined, since a pass costs much for each block."""
     waiting: list[Block] = []
     count = 0
-    for block in chain(*by_fold):
+    for block in map(Block.less_offset, chain(*by_fold)):
         waiting.append(block)
         if (count := count + len(block)) >= block.layout.block_rows // 2:
             yield concatenate(waiting)

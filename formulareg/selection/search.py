@@ -29,7 +29,7 @@ class Scored:
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class Subsets:
     terms: Terms  # Those that may move, in the written order.
     fixed: Terms  # The intercept, if there is one.
     criterion: Criterion
@@ -74,7 +74,7 @@ class Space:
                 step = min(moves)
 
 
-def stepwise(space: Space, forward: bool) -> list[Scored]:
+def stepwise(space: Subsets, forward: bool) -> list[Scored]:
     """The steps up to the last that improves the score, as in R's step()."""
     path: list[Scored] = []
     for step in space.steps(forward):
@@ -84,7 +84,7 @@ def stepwise(space: Space, forward: bool) -> list[Scored]:
     return path
 
 
-def enumerated(space: Space) -> list[Scored]:
+def enumerated(space: Subsets) -> list[Scored]:
     """The best few of all subsets, by scoring each."""
     subsets: list[Subset] = [frozenset()]
     for place in sorted(range(len(space.terms)), key=lambda place: len(space.terms[place])):

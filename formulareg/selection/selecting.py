@@ -17,11 +17,11 @@ from formulareg.errors import DataError, FormulaError, check_choice, warning_onc
 from formulareg.fitting import Model
 from formulareg.formula.parse import Formula, split_sides
 from formulareg.formula.spelling import display_name, written
-from formulareg.methods import METHODS
+from formulareg.methods import METHODS, AnyResult
+from formulareg.record import Search
 from formulareg.report.numbers import counted
 from formulareg.results.base import Result
 from formulareg.results.linear import InferentialResult
-from formulareg.results.record import Search
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
 from formulareg.selection.candidate import (
@@ -33,7 +33,7 @@ from formulareg.selection.candidate import (
 )
 from formulareg.selection.folds import are_labels, groups_of, make_folds
 from formulareg.selection.held_out import ready_to_fold
-from formulareg.selection.search import Scored, Space, enumerated, stepwise
+from formulareg.selection.search import Scored, Subsets, enumerated, stepwise
 from formulareg.sources import Source, open_source
 from formulareg.sources.frames import own_vector
 
@@ -46,7 +46,7 @@ MAX_STEPWISE_TERMS = {"forward": 2000, "backward": 200}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    best: Any  # The chosen model, fitted to the rows that every candidate used.
+    best: AnyResult  # The chosen model, fitted to the rows that every candidate used.
     path: pd.DataFrame  # The steps of a stepwise search, or else the best few subsets in order.
 
     def __repr__(self) -> str:
@@ -152,7 +152,7 @@ def _winner(search: Search, part: Candidate) -> Terms:
     return space.chosen(min(path).subset)
 
 
-def _search(search: Search, whole: Candidate) -> tuple[Space, list[Scored]]:
+def _search(search: Search, whole: Candidate) -> tuple[Subsets, list[Scored]]:
     space = _space(whole, search)
     if search.direction != "best":
         return space, stepwise(space, search.direction == "forward")
@@ -161,7 +161,7 @@ def _search(search: Search, whole: Candidate) -> tuple[Space, list[Scored]]:
     return space, enumerated(space)
 
 
-def _space(whole: Candidate, settings: Search) -> Space:
+def _space(whole: Candidate, settings: Search) -> Subsets:
     """The terms and their criterion, once it is clear that the search can be done."""
     search, by, usable = settings.direction, settings.by, whole.frame.usable
     formula, method = whole.inputs.formula, whole.model.method
@@ -188,7 +188,7 @@ def _space(whole: Candidate, settings: Search) -> Space:
         criterion = kind(whole, by)
     else:
         criterion = kind(ready_to_fold(whole.grouped(groups), usable), folds)
-    space = Space(moving, ((),) * (() in formula.terms), criterion)
+    space = Subsets(moving, ((),) * (() in formula.terms), criterion)
     if search != "forward" and space.scored(frozenset(range(len(moving)))).score == np.inf:
         raise DataError(
             f"The whole formula has a coefficient for each of the {whole.rows.nobs:,} rows, so its "

@@ -16,7 +16,7 @@ from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.cholesky import invert_upper
-from formulareg.numerics.factor import ROUNDING
+from formulareg.numerics.factorisation import ROUNDING
 
 # What the QR of many rows may add to a column, as a share of its norm. Sums of equal values
 # round alike, so dummies gather more; and they are either dependent or far from it.
@@ -38,23 +38,23 @@ def self_contained(rows: FrameRows) -> FrameRows:
     patsy codes a factor more fully when a term that overlaps it leaves. Coded this way, the
     columns of any candidate's terms span what its own design would, with some to spare.
     """
-    schema, design, code, pieces = rows.schema, rows.schema.design, coder(rows), []
+    schema, design, code, subterms = rows.schema, rows.schema.design, coder(rows), []
     for term in sorted(design.terms, key=bool):
         coded = design
         if any(name in design.levels for name in term):
             coded = code(tuple(other for other in design.terms if set(other) <= set(term)))
-        pieces += [piece for piece in coded.pieces if piece.term == term]
-    return rows.under(replace(schema, design=Design(design.terms, design.levels, tuple(pieces))))
+        subterms += [subterm for subterm in coded.subterms if subterm.term == term]
+    return rows.under(replace(schema, design=Design(design.terms, design.levels, tuple(subterms))))
 
 
 def upper_factor(blocks: Iterable[Block], shift: Floats) -> Floats:
     """R, (p + 1, p + 1), of the QR of √w ([X y] - shift)."""
     upper = np.zeros((len(shift), len(shift)), order="F")
     for block in blocks:
-        for piece in block.pieces(max(2048, len(shift))):
-            table = np.vstack([piece.to_dense().T, piece.y]) - shift[:, None]
-            if piece.weights is not None:
-                table *= np.sqrt(piece.weights)
+        for subterm in block.pieces(max(2048, len(shift))):
+            table = np.vstack([subterm.to_dense().T, subterm.less_offset().y]) - shift[:, None]
+            if subterm.weights is not None:
+                table *= np.sqrt(subterm.weights)
             upper = lapack.dtpqrt(0, min(8, len(shift)), upper, table.T, True, True)[0]
     return upper
 

@@ -12,9 +12,9 @@ from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.exact import Pair, SplitBlock, add_pairs, two_sum
-from formulareg.numerics.factor import ROUNDING, Factor, factorise
+from formulareg.numerics.factorisation import ROUNDING, Factorisation, factorise
 from formulareg.numerics.rows import Rows
-from formulareg.solvers.linear import LinearSolution
+from formulareg.solvers.solution import LinearSolution
 
 # The error that refinement may leave in a large job, where each step is a pass over the rows.
 LARGE_JOB_ERROR = 1e-13
@@ -40,27 +40,31 @@ def solve(rows: Rows, options: LeastSquaresOptions | None = None) -> list[LeastS
     return solve_factored(rows, factorise(rows))
 
 
-def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
+def solve_factored(rows: Rows, factorisation: Factorisation) -> list[LeastSquaresSolution]:
     """The solutions, given the factor of these rows."""
-    gram, layout = factor.gram, rows.layout
-    count = len(factor.basis.free)
+    gram, layout = factorisation.gram, rows.layout
+    count = len(factorisation.basis.free)
     squares = gram.matrix.diagonal()[count:]
-    shifts = factor.basis.shift[len(layout.dense) :]
-    whitened = factor.output_products @ factor.root
-    coef = whitened @ factor.root.T @ factor.lift.T
+    shifts = factorisation.basis.shift[len(layout.dense) :]
+    whitened = factorisation.output_products @ factorisation.root
+    coef = whitened @ factorisation.root.T @ factorisation.lift.T
     ssr = squares - np.einsum("ij,ij->i", whitened, whitened)
     if gram.level_sums is not None:
         sums = gram.level_sums[:, count:].toarray().T
-        coef += (sums / gram.level_weights) @ factor.levels.T  # type: ignore[union-attr]
+        coef += (sums / gram.level_weights) @ factorisation.levels.T  # type: ignore[union-attr]
         ssr -= (sums**2 / gram.level_weights).sum(axis=1)
     if layout.intercept:
         coef[:, 0] += shifts
     remainder = np.zeros(coef.shape)
     # As R² nears 1, the total less the explained part leaves the SSR few digits.
-    if factor.small or factor.cancellation > 1 or (ssr * factor.growth_limit <= squares).any():
-        coef, remainder, ssr = _refine(rows, factor, coef)
-    sizes = coef**2 @ factor.norms**2
-    inverse = Covariance.inverse_of(factor)
+    if (
+        factorisation.small
+        or factorisation.cancellation > 1
+        or (ssr * factorisation.growth_limit <= squares).any()
+    ):
+        coef, remainder, ssr = _refine(rows, factorisation, coef)
+    sizes = coef**2 @ factorisation.norms**2
+    inverse = Covariance.inverse_of(factorisation)
     solutions = []
     for output in range(layout.outputs):
         tss = None
@@ -73,7 +77,7 @@ def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
             LeastSquaresSolution(
                 coef=coef[output],
                 coef_remainder=remainder[output] if cancels else None,
-                span=factor.span,
+                span=factorisation.span,
                 inverse=inverse,
                 ssr=max(float(ssr[output]), 0.0),
                 perfect=perfect,
@@ -83,16 +87,18 @@ def solve_factored(rows: Rows, factor: Factor) -> list[LeastSquaresSolution]:
     return solutions
 
 
-def _refine(rows: Rows, factor: Factor, coef: Floats) -> tuple[Floats, Floats, Floats]:
+def _refine(
+    rows: Rows, factorisation: Factorisation, coef: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Newton steps on the gradient in extended precision: coefficients, remainders and SSR."""
     # Each step leaves about this share of the error. The rank rule keeps it below one.
-    contraction = min((factor.cancellation * EPSILON) ** 2, 1e-3)
-    steps = math.log(EPSILON if factor.small else LARGE_JOB_ERROR) / math.log(contraction)
+    contraction = min((factorisation.cancellation * EPSILON) ** 2, 1e-3)
+    steps = math.log(EPSILON if factorisation.small else LARGE_JOB_ERROR) / math.log(contraction)
     remainder = None
     for _ in range(math.ceil(steps)):
         (high, low), squares = rows.total(partial(_gradient, coef, remainder), _add_gradients)
         gradient = high + low
-        step = factor.solve(gradient)
+        step = factorisation.solve(gradient)
         coef, remainder = two_sum(coef, step if remainder is None else step + remainder)
     assert remainder is not None
     return coef, remainder, squares - np.einsum("ij,ij->i", step, gradient)

@@ -53,7 +53,7 @@ class DaskSource(Source):
             states = [join(*states[at : at + FAN_IN]) for at in range(0, len(states), FAN_IN)]
         return states[0].compute()
 
-    def nearby(self, job: Callable[[], State]) -> State:
+    def on_worker(self, job: Callable[[], State]) -> State:
         from dask.base import get_scheduler
 
         client = getattr(get_scheduler(), "__self__", None)

@@ -108,7 +108,7 @@ class Source(ABC):
         """One pass: fold each partition's chunks where they live, and merge in row order."""
         return fold(self.tables(names))
 
-    def nearby(self, job: Callable[[], State]) -> State:
+    def on_worker(self, job: Callable[[], State]) -> State:
         """Run a job that reads the rows, on the cluster if they live on one."""
         return job()
 

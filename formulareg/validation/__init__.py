@@ -6,7 +6,7 @@ from typing import Any
 
 from formulareg.errors import DataError, others_unheard, quietly
 from formulareg.results.base import Result
-from formulareg.results.several import MultiResult, singles
+from formulareg.results.several import Several, singles
 from formulareg.validation.comparison import Validation
 from formulareg.validation.design import peer_designs
 from formulareg.validation.peers import compare_with_peer
@@ -20,10 +20,10 @@ def validate(result: Any, data: Any) -> Validation:
     `.ok` says whether they agree to 1e-6 on all that both define alike, and `.table` has every
     figure. KNN is compared with scikit-learn.
     """
-    if not isinstance(result, Result | MultiResult):
+    if not isinstance(result, Result | Several):
         raise DataError(f"validate() takes a result and its data, not a {type(result).__name__}.")
     with others_unheard(), quietly():  # The peers warn of what the table then shows.
-        designs, source = peer_designs(singles(result)[0]._record, data)
+        designs, source = peer_designs(singles(result)[0].record, data)
         comparisons = {}
         for single in singles(result):
             if single.response not in designs:

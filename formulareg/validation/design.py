@@ -20,7 +20,7 @@ from formulareg.formula.splines import BSpline
 from formulareg.formula.transforms import Affine
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Bools, Floats
-from formulareg.results.record import Record
+from formulareg.record import Record
 from formulareg.sources import Table
 from formulareg.sources.columns import kind_of
 
@@ -58,7 +58,7 @@ def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]
             f"statsmodels would need a dense design of {rows.nobs:,} by {rows.layout.width:,}, "
             f"past the limit of {MAX_CELLS:,} cells. Fit and validate a sample of the rows."
         )
-    block = rows.take(slice(None))
+    block = rows.less_offset().take(slice(None))
     repeats = np.repeat(np.arange(len(block)), 1 if block.freq is None else block.freq.astype(int))
     built = "this method codes every level of a factor" if every_level else _by_patsy(inputs, rows)
     if isinstance(built, str):
@@ -67,7 +67,7 @@ def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]
     else:
         y, x = built
         source = "statsmodels built its own design matrix with plain patsy."
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = block.w
     weights = (weights if block.freq is None else weights / block.freq)[repeats]
     clusters = [pd.factorize(labels[repeats])[0] for labels in block.labels]
     frame, indicator = pd.DataFrame(x, columns=rows.schema.design.names), rows.layout.indicator

@@ -49,7 +49,7 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     condition = singular.max() / max(singular.min(), EPSILON**2)
     # statsmodels forms the sandwich from the explicit inverse, which squares the condition.
     loss = 1e3 * EPSILON * condition ** (1 if result.cov_type == "nonrobust" else 2)
-    size, perfect = np.sqrt(weights @ y**2), result._solution.perfect
+    size, perfect = np.sqrt(weights @ y**2), result.record.solution.perfect
     loss *= 1 if perfect else max(1, 1e-3 * size / np.sqrt(result.ssr))
 
     errors = result.bse.reindex(x.columns)
@@ -111,7 +111,7 @@ def _recounted(result: LeastSquaresResult, errors: Floats, peer: Any) -> str:
         theirs = np.linalg.norm(peer.model.pinv_wexog * np.asarray(inflated), axis=1)
         reason = "statsmodels divides by zero at a row of leverage 1, and we leave that row out"
     elif kind in ("HC1", "cluster"):
-        uncertainty, rows = result._uncertainty, peer.nobs - (kind == "cluster")
+        uncertainty, rows = result.uncertainty, peer.nobs - (kind == "cluster")
         factor = uncertainty.covariance.scale * peer.df_resid / rows
         if kind == "cluster":
             counts = (uncertainty.df, peer.df_resid_inference)

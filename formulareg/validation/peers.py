@@ -21,7 +21,7 @@ KNN_QUERIES = 2000
 def compare_with_peer(result: Any, design: PeerDesign) -> Comparison:
     comparison = Comparison("scikit-learn" if result.model.method == "knn" else "statsmodels")
     comparison.equal("nobs", result.nobs, len(design.y))
-    ours = result._record.schema.design.names
+    ours = result.record.schema.design.names
     if not ours.equals(design.x.columns):
         comparison.judge("columns", len(ours), design.x.shape[1], agrees=False)
         comparison.notes.append("These data give other columns than the fit has.")
@@ -88,7 +88,7 @@ def _quantile(result: Any, design: PeerDesign, comparison: Comparison) -> None:
 def _descent(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     from statsmodels.regression.linear_model import WLS
 
-    loss, threshold = result.model.options.loss, result._solution.threshold or np.inf
+    loss, threshold = result.model.options.loss, result.record.solution.threshold or np.inf
 
     def objective(residuals: Floats, coef: Floats) -> Any:
         sizes = np.abs(residuals)
@@ -119,7 +119,7 @@ def _scales(result: Any, design: PeerDesign, weights: Floats) -> tuple[Floats, F
 def _penalised(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     from statsmodels.regression.linear_model import OLS
 
-    shares, ratio = design.weights / design.weights.mean(), result._solution.l1_ratio
+    shares, ratio = design.weights / design.weights.mean(), result.record.solution.l1_ratio
     intercept, (means, scales) = design.ours.layout.intercept, _scales(result, design, shares)
     slopes = slice(int(intercept), None)
 
@@ -165,7 +165,7 @@ def _knn(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     if options.weighting == "distance":
         weights = weights * (near == 0)  # Each query is a training row, so it has an exact match.
     theirs = np.average(design.y[found[:, :k]], axis=1, weights=weights)
-    ours = result._predict(design.ours.take(design.repeats[queries]))
+    ours = result.record.solution.predict(design.ours.less_offset().take(design.repeats[queries]))
     reason = "we share the last places among tied rows, and scikit-learn takes any of them"
     for label, rows, why in (("without ties", untied, ""), ("with ties", ~untied, reason)):
         if rows.any():

@@ -17,7 +17,6 @@ from numpy.testing import assert_allclose
 
 import formulareg as fr
 from formulareg.methods import METHODS
-from formulareg.results.record import fact
 from formulareg.saved import files, records
 from tests.random_models import random_frame
 
@@ -55,7 +54,7 @@ def test_every_field_has_a_key(kind):
 
 def test_every_figure_has_a_name():
     classes = [method.result for method in METHODS.values()]
-    facts = {name for cls in classes for name in dir(cls) if isinstance(getattr(cls, name), fact)}
+    facts = {name for cls in classes for name, each in cls.figures().items() if each.saved}
     assert facts == set(records.FIGURES.values())
 
 

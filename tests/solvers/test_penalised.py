@@ -214,4 +214,6 @@ def test_a_few_rows_give_what_their_cross_products_give(formula, method, penalty
     expected = fr.fit(formula, frame, method, **settings)
     assert found.penalty == pytest.approx(expected.penalty, rel=1e-9)
     np.testing.assert_allclose(found.params, expected.params, atol=1e-8)
-    assert found._solution.effective_params == pytest.approx(expected._solution.effective_params)
+    assert found.record.solution.effective_params == pytest.approx(
+        expected.record.solution.effective_params
+    )

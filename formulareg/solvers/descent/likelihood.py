@@ -1,4 +1,4 @@
-"""The noise law under which minimising Huber's loss is maximum likelihood."""
+"""The distribution under which minimising Huber's loss is maximum likelihood."""
 
 from __future__ import annotations
 
@@ -31,8 +31,12 @@ def huber_likelihood(rows: Rows, solution: DescentSolution) -> tuple[float, floa
     @cache
     def sums(ratio: float) -> Floats:
         """Σ log normaliser and Σ E[wρ/s²] at s² = ratio · loss / n."""
-        law = partial(_law, threshold, math.sqrt(ratio * loss / count))
-        return rows.total(partial(_over_rows, law)) if weighted else count * law(np.ones(1))[:, 0]
+        distribution = partial(_distribution, threshold, math.sqrt(ratio * loss / count))
+        return (
+            rows.total(partial(_over_rows, distribution))
+            if weighted
+            else count * distribution(np.ones(1))[:, 0]
+        )
 
     # E[wρ/s²] lies between 1/2 (Gaussian) and 1 (Laplace), which brackets the ratio.
     ratio = brentq(lambda ratio: ratio * sums(ratio)[1] - count, 0.99, 2.01, xtol=1e-13)
@@ -56,13 +60,13 @@ def _masses(corner: Floats) -> tuple[Floats, Floats]:
     return middle, 2 * np.exp(-(corner**2) / 2) / corner
 
 
-def _law(threshold: float, scale: float, precision: Floats) -> Floats:
+def _distribution(threshold: float, scale: float, precision: Floats) -> Floats:
     """(2, m) Each row's log normaliser and E[wρ/s²]."""
     scales = scale / np.sqrt(precision)
     middle, tails = _masses(threshold / scales)
     return np.array([np.log(scales * (middle + tails)), (middle / 2 + tails) / (middle + tails)])
 
 
-def _over_rows(law: partial[Floats], block: Block) -> Floats:
-    freq = np.ones(len(block)) if block.freq is None else block.freq
-    return law((freq if block.weights is None else block.weights) / freq) @ freq
+def _over_rows(distribution: partial[Floats], block: Block) -> Floats:
+    freq = block.copies
+    return distribution((freq if block.weights is None else block.weights) / freq) @ freq

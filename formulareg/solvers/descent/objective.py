@@ -98,7 +98,7 @@ class Objective:
             return self.slope(point) <= allowed / UNCHECKED_CAUTION + floor
         if self.slope(point) > allowed + floor:
             return False
-        newton = self.working.factor.solve(point.downhill[None])[0] * self.scaling.weight
+        newton = self.working.factorisation.solve(point.downhill[None])[0] * self.scaling.weight
         return bool(newton @ point.downhill <= (allowed + floor) ** 2)
 
     def next_threshold(self, point: Point, tol: float) -> float:
@@ -143,7 +143,7 @@ def _sums(output: int, coef: Floats, threshold: float, block: Block) -> Floats:
 def _profile(output: int, coef: Floats, threshold: float, block: Block) -> Floats:
     """Beyond the threshold, Σw and Σw log|r|. Within it, Σwr² and the duality gap of smoothing."""
     sizes = np.abs(block.y[output] - block.dot(coef))
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = block.w
     outside = weights * (sizes > threshold)
     inside = (weights - outside) * sizes
     logs = _inner(outside, np.log(np.maximum(sizes, threshold)))

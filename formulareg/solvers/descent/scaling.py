@@ -6,18 +6,18 @@ and are scaled through the size of their steps.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats, Ints
-from formulareg.numerics.blocks import Block, Layout, concatenate
-from formulareg.numerics.factor import ROUNDING, Factor, factorise
+from formulareg.numerics.blocks import Block, Layout
+from formulareg.numerics.factorisation import ROUNDING, Factorisation, factorise
 from formulareg.numerics.gram import ABSORB_FROM
 from formulareg.numerics.moments import Moments
-from formulareg.numerics.rows import BlockRows, Rows
+from formulareg.numerics.rows import Rows
 
 MOST_CHECKED_COLUMNS = 500  # Up to here, factorising costs no more than a few epochs.
 HELD_BLOCK_CELLS = 1_000_000  # A pass only streams memory, and BLAS shares out a long block.
@@ -48,14 +48,12 @@ class Scaling:
     span: Span
     checked: bool  # Whether every dependence among the columns is known.
 
-    def apply(self, block: Block, out: Floats | None = None) -> Block:
+    def apply(self, block: Block) -> Block:
         centred = block.table - self.shift[:, None]
         if self.change.ndim == 1:
             centred *= self.change[:, None]
         else:
             centred = self.change @ centred
-        if out is not None:
-            out[:] = centred
         pairs = zip(self.recode, block.codes, strict=True)
         codes = [codes if recode is None else recode[codes] for recode, codes in pairs]
         return Block(block.layout, centred, codes, block.values, block.weights, block.freq)
@@ -79,36 +77,26 @@ class Working:
     def __init__(self, rows: Rows, row_major: bool) -> None:
         self.scaling = scaling = _learn_scaling(rows)
         self.nobs = rows.nobs
-        self.rows = _held(rows, scaling, row_major) if rows.in_memory else rows.map(scaling.apply)
+        step = max(HELD_BLOCK_CELLS // len(scaling.shift), rows.layout.block_rows)
+        self.rows = rows.map(scaling.apply).cached("F" if row_major else "C", step)
 
     @cached_property
-    def factor(self) -> Factor:
+    def factorisation(self) -> Factorisation:
         return factorise(self.rows)
-
-
-def _held(rows: Rows, scaling: Scaling, row_major: bool) -> Rows:
-    table = np.empty((len(scaling.shift), rows.size), order="F" if row_major else "C")
-    rest, at = [], 0
-    for block in rows.blocks():
-        scaled = scaling.apply(block, out=table[:, at : at + len(block)])
-        rest.append(replace(scaled, table=np.empty((0, len(block)))))
-        at += len(block)
-    return BlockRows(
-        replace(concatenate(rest), table=table),
-        max(HELD_BLOCK_CELLS // len(table), rows.layout.block_rows),
-    )
 
 
 def _learn_scaling(rows: Rows) -> Scaling:
     layout, count = rows.layout, len(rows.layout.dense)
     largest = max((len(g) for g in layout.groups if layout.indicator[g[0]]), default=0)
     checked = layout.width - largest * (largest >= ABSORB_FROM) <= MOST_CHECKED_COLUMNS
-    factor = factorise(rows) if checked else None
-    known = factor is not None and not len(factor.basis.replaced)
-    weight, shift, variance, squares = _moments_in(factor) if factor and known else _moments(rows)
+    factorisation = factorise(rows) if checked else None
+    known = factorisation is not None and not len(factorisation.basis.replaced)
+    weight, shift, variance, squares = (
+        _moments_in(factorisation) if factorisation and known else _moments(rows)
+    )
     varies = variance[:count] > (ROUNDING * shift[:count]) ** 2
-    if factor is not None:
-        span = factor.span
+    if factorisation is not None:
+        span = factorisation.span
         varies &= ~span.aliased[layout.dense]
     else:
         squares[layout.dense] = variance[:count] + shift[:count] ** 2
@@ -116,17 +104,17 @@ def _learn_scaling(rows: Rows) -> Scaling:
     change: Floats = np.ones(len(shift))
     change[:count] = varies / np.sqrt(np.where(varies, variance[:count], 1.0))
     if 1 < varies.sum() <= MOST_CHECKED_COLUMNS:
-        if factor is None or layout.groups:
-            factor = _factorise_dense(rows, varies)
-        whitening = (factor.lift @ factor.root) * np.sqrt(weight)
+        if factorisation is None or layout.groups:
+            factorisation = _factorise_dense(rows, varies)
+        whitening = (factorisation.lift @ factorisation.root) * np.sqrt(weight)
         inflation = ((whitening * np.sqrt(variance[:count, None])) ** 2).sum(axis=1)
         if inflation[int(layout.intercept) :].max() > COLLINEAR:
             change = np.diag(change)
             change[:count] = 0
-            change[factor.kept, :count] = whitening.T
+            change[factorisation.kept, :count] = whitening.T
             if layout.intercept:
                 change[1:, 0] = 0  # The shift has centred the columns already.
-            varies = np.isin(np.arange(count), factor.kept)
+            varies = np.isin(np.arange(count), factorisation.kept)
     squares[span.aliased] = 0
     squares[layout.dense] = varies
     recode = tuple(
@@ -148,18 +136,18 @@ def _moments(rows: Rows) -> tuple[float, Floats, Floats, Floats]:
     return moments.weight, shift, variance, (moments.variances + moments.means**2)[: layout.width]
 
 
-def _moments_in(factor: Factor) -> tuple[float, Floats, Floats, Floats]:
+def _moments_in(factorisation: Factorisation) -> tuple[float, Floats, Floats, Floats]:
     """The same, read from the cross-products of columns that were only shifted."""
-    basis, gram, layout = factor.basis, factor.gram, factor.basis.layout
+    basis, gram, layout = factorisation.basis, factorisation.gram, factorisation.basis.layout
     outputs = len(basis.free) + np.arange(layout.outputs)
     places = np.concatenate([basis.free.searchsorted(layout.dense), outputs])
     mean = gram.matrix[0, places] / gram.weight * layout.intercept
     mean[:1] = 0
     variance = np.maximum(gram.matrix[places, places] / gram.weight - mean**2, 0)
-    return gram.weight, basis.shift + mean, variance, factor.norms**2 / gram.weight
+    return gram.weight, basis.shift + mean, variance, factorisation.norms**2 / gram.weight
 
 
-def _factorise_dense(rows: Rows, used: np.ndarray) -> Factor:
+def _factorise_dense(rows: Rows, used: np.ndarray) -> Factorisation:
     """The factor of the dense columns alone, with those not used set to zero."""
     whole, count = rows.layout, len(used)
     layout = Layout(count, np.arange(count), (), whole.indicator[whole.dense], whole.intercept, 0)

@@ -15,7 +15,7 @@ from formulareg.solvers.descent.objective import Objective, Point
 from formulareg.solvers.descent.options import DEFAULT_TOL, DescentOptions
 from formulareg.solvers.descent.scaling import Working
 from formulareg.solvers.descent.stochastic import Stochastic
-from formulareg.solvers.linear import LinearSolution
+from formulareg.solvers.solution import LinearSolution
 
 NEAR = 0.01  # With a gradient this small beside the residuals, they can choose a threshold.
 # Noise may lift the loss above where it began, but only divergence keeps it there.
@@ -28,7 +28,7 @@ UNCHECKED = (
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DescentSolution(LinearSolution):
-    loss: str
+    loss_name: str
     history: Floats  # After each epoch, the weighted mean of r², of |r|, or of Huber's loss.
     converged: bool
     threshold: float | None = None  # Huber's loss is r²/2 up to this |r|, and linear beyond.
@@ -83,7 +83,7 @@ class _Descent:
             coef=objective.scaling.restore(point.coef, objective.output),
             span=objective.scaling.span,
             notes=tuple(self.notes),
-            loss=options.loss,
+            loss_name=options.loss,
             history=np.array(self.history),
             converged=converged,
             threshold=float(threshold) if options.loss == "huber" else None,

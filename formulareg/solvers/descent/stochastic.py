@@ -45,7 +45,7 @@ class Stochastic:
 
     def epoch(self, point: Point) -> Point:
         # The sweep may draw from a copy of the generator, in another process.
-        move, self.generator = self.objective.working.rows.nearby(
+        move, self.generator = self.objective.working.rows.on_worker(
             lambda: (self._sweep(point), self.generator)
         )
         reached = self.objective.at(point.coef + move, point.threshold)

@@ -16,7 +16,7 @@ from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.options import POWERS
-from formulareg.solvers.knn.space import ROUNDING, Space
+from formulareg.solvers.knn.space import ROUNDING, Coordinates
 from formulareg.solvers.knn.trees import LightTree, PacketTree, Table, exponent
 
 Result = TypeVar("Result")
@@ -36,7 +36,7 @@ SMALLEST_TOTAL = 1e-300  # Below this, a power of a distance underflows.
 class Index:
     """The distinct training points, with trees that are built when first needed."""
 
-    def __init__(self, points: Floats, space: Space, power: float) -> None:
+    def __init__(self, points: Floats, space: Coordinates, power: float) -> None:
         self.space, self.power = space, power
         self.distinct = Distinct.among(points)
         self.resolution = SMALLEST_TOTAL ** (1 / exponent(power))

@@ -21,6 +21,7 @@ from formulareg.solvers.knn.selection import (
     trace_paths_by_cluster,
 )
 from formulareg.solvers.knn.training import Averager, PlainData, Training
+from formulareg.solvers.solution import Solution
 
 MOST_LISTED = 20_000_000  # Neighbours in one listing, which then takes 640 MB.
 
@@ -28,16 +29,16 @@ Listing = tuple[Ints, Ints, Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class KnnSolution(PlainData):
+class KnnSolution(PlainData, Solution):
     """The fit for one output. Every field is plain data, so that it can be saved."""
 
     training: Training
     y: Floats  # (n,)
     k: int
     path: KnnPath | None = None  # How k was chosen, if it was.
-    notes: tuple[str, ...] = ()  # Sentences for the summary.
+    block_rows = 1_000_000  # Queries near each other share their way through the index.
 
-    def predict(self, block: Block) -> Floats:
+    def fitted(self, block: Block) -> Floats:
         """(m,) The mean over each row's neighbours, or NaN where the row is not finite."""
         usable, queries = self._queries(block)
         averager, means = self._averager, np.empty(len(queries))
@@ -48,7 +49,7 @@ class KnnSolution(PlainData):
         self.training.index.search(queries.points, self.k, averager.masses, record)
         predictions = np.full(len(block), np.nan)
         predictions[usable] = means[queries.point_of_row]
-        return predictions
+        return block.plus_offset(predictions)
 
     def fitted_values(self) -> Floats:
         """(n,) The prediction for each training row, which is its own neighbour."""

@@ -20,7 +20,7 @@ LARGEST_EXACT = 2.0**53  # Whole numbers below this carry no rounding.
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class Coordinates:
     """What was learned about the columns. A coordinate is (x - origin) * scale."""
 
     columns: Ints  # (d,) The dense columns that vary, as rows of `block.dense`.
@@ -30,7 +30,7 @@ class Space:
     blur: float  # How far the rounding of the data can move a distance near the origin.
 
     @classmethod
-    def learn(cls, block: Block, standardize: bool) -> Space:
+    def learn(cls, block: Block, standardize: bool) -> Coordinates:
         layout, dense = block.layout, block.dense
         low, high = dense.min(axis=1), dense.max(axis=1)
         columns = np.flatnonzero(_varies(low, high))

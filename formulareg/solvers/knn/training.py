@@ -13,7 +13,7 @@ from formulareg.numerics.blocks import Block
 from formulareg.solvers.knn.index import Index
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.options import KnnOptions
-from formulareg.solvers.knn.space import Space
+from formulareg.solvers.knn.space import Coordinates
 
 DOMINANT = 0.75  # Only one row at a point can have more than this share of its weight.
 
@@ -28,14 +28,14 @@ class PlainData:
 @dataclass(frozen=True, eq=False)
 class Training(PlainData):
     options: KnnOptions
-    space: Space
+    space: Coordinates
     points: Floats  # (D, n)
     weights: Floats | None  # Precision weight times frequency.
     freq: Floats | None
 
     @classmethod
     def of(cls, block: Block, options: KnnOptions) -> Training:
-        space = Space.learn(block, options.standardize)
+        space = Coordinates.learn(block, options.standardize)
         weights, freq = (None if a is None else a.copy() for a in (block.weights, block.freq))
         return cls(options, space, space.locate(block), weights, freq)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
-from formulareg.solvers.knn.space import Space
+from formulareg.solvers.knn.space import Coordinates
 
 SCREENED_FROM = 8  # In fewer dimensions an exact scan costs no more than a float32 screen.
 TABLE_CELLS = 50_000  # A tile of scores then stays in the cache.
@@ -20,7 +20,7 @@ def exponent(power: float) -> float:
 class LightTree:
     """scipy's k-d tree, for jobs that would be over before compiled code had loaded."""
 
-    def __init__(self, points: Floats, space: Space, power: float) -> None:
+    def __init__(self, points: Floats, space: Coordinates, power: float) -> None:
         from scipy.spatial import cKDTree
 
         self.space, self.power = space, power
@@ -39,7 +39,7 @@ class Table:
     doubt are measured exactly.
     """
 
-    def __init__(self, points: Floats, space: Space) -> None:
+    def __init__(self, points: Floats, space: Coordinates) -> None:
         self.space, self.points = space, np.ascontiguousarray(space.spell_out(points))
         self.centre = self.points.mean(axis=0)
         centred = self.points - self.centre
@@ -75,7 +75,7 @@ class Table:
 class PacketTree:
     """A k-d tree with large leaves that knows factors, and becomes brute force where it must."""
 
-    def __init__(self, points: Floats, space: Space, power: float) -> None:
+    def __init__(self, points: Floats, space: Coordinates, power: float) -> None:
         from formulareg.solvers.knn import building
 
         height, size = points.shape

@@ -26,7 +26,7 @@ from formulareg.solvers.penalised.sums import Summer, summer
 # Keys and summaries are rounded so coarsely that the order of a sum almost never shows.
 KEY_STEPS, SUMMARY_STEPS = 2.0**28 / math.e, 2.0**16 / math.e
 
-Tally = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
+KeyCounts = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
 Split = Callable[[Block], Iterator[Block]]  # A block's rows in each fold.
 
 
@@ -82,7 +82,7 @@ def _scramble(values: Floats) -> np.ndarray:
 def _summary(shift: Floats, block: Block) -> tuple[Floats, Floats, Floats]:
     """The table's extremes, and Σwx and Σwxy, (2, p), with y and numeric columns shifted."""
     layout = block.layout
-    weights = np.ones(len(block)) if block.weights is None else block.weights
+    weights = block.w
     shifted = replace(block, table=block.table - shift[:, None])
     vectors = np.array([weights, weights * shifted.y[0]])
     sums = shifted.tdot(vectors)
@@ -94,17 +94,17 @@ def _merge_summaries(a: tuple[Floats, ...], b: tuple[Floats, ...]) -> tuple[Floa
     return np.minimum(a[0], b[0]), np.maximum(a[1], b[1]), a[2] + b[2]
 
 
-def _tally(keys: _Keys, blocks: Iterator[Block]) -> Tally:
-    tally: Tally = np.empty(0, dtype=np.uint64), np.empty(0)
+def _tally(keys: _Keys, blocks: Iterator[Block]) -> KeyCounts:
+    tally: KeyCounts = np.empty(0, dtype=np.uint64), np.empty(0)
     for block in blocks:
-        counts = np.ones(len(block)) if block.freq is None else block.freq
+        counts = block.copies
         tally = _merge_tallies(tally, (keys.of(block), counts))
         if tally is None:
             break
     return tally
 
 
-def _merge_tallies(a: Tally, b: Tally) -> Tally:
+def _merge_tallies(a: KeyCounts, b: KeyCounts) -> KeyCounts:
     if a is None or b is None:
         return None
     keys, places = np.unique(np.concatenate([a[0], b[0]]), return_inverse=True)
@@ -144,7 +144,7 @@ def _by_cluster(folds: KeyFolds, block: Block) -> Iterator[Block]:
     return _split(block, folds(block.labels[0]))
 
 
-def _by_key(keys: _Keys, dealt: Tally, block: Block) -> Iterator[Block]:
+def _by_key(keys: _Keys, dealt: KeyCounts, block: Block) -> Iterator[Block]:
     """`dealt` has every key and its share in each fold, unless there are too many."""
     hashes = keys.of(block)
     if dealt is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints, refuse_overflow
 from formulareg.numerics.blocks import Block, Layout
-from formulareg.numerics.factor import ROUNDING
+from formulareg.numerics.factorisation import ROUNDING
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.penalised.sums import FewRows, Sums

@@ -17,13 +17,13 @@ from formulareg.numerics.folds import PooledLoss
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
-from formulareg.solvers.linear import LinearSolution
 from formulareg.solvers.penalised.folds import fold_sums
 from formulareg.solvers.penalised.lasso import Net
 from formulareg.solvers.penalised.options import Options
 from formulareg.solvers.penalised.problem import Problem, Standardiser, with_ones
 from formulareg.solvers.penalised.ridge import ridge, ridge_from_root, ridge_path
 from formulareg.solvers.penalised.sums import summer
+from formulareg.solvers.solution import LinearSolution
 
 MOST_TUNED_COLUMNS = 4_000  # The cross-products of ten folds then take 1.3 GB.
 GRID_POINTS = 100

@@ -71,7 +71,7 @@ class FewRows:
     def of(cls, basis: Basis, blocks: Iterable[Block]) -> FewRows:
         block = concatenate(list(blocks))
         shifted = Block(block.layout, basis.apply(block), block.codes, block.values)
-        weights = np.ones(len(block)) if block.weights is None else block.weights
+        weights = block.w
         columns = np.hstack([shifted.to_dense(), shifted.y.T])
         return cls(weights.sum(), columns * np.sqrt(weights)[:, None])
 

@@ -63,7 +63,7 @@ def band_optimum(
     rows: Rows, columns: Columns, output: int, q: float, tick: Callable[..., object]
 ) -> tuple[Optimum, float]:
     """The optimum and its check loss."""
-    size, weight = sample_size(rows, columns.rank, q), columns.factor.gram.weight
+    size, weight = sample_size(rows, columns.rank, q), columns.factorisation.gram.weight
     while True:
         check_room(rows, size)
         plan = Plan(columns, output, q, np.zeros(columns.rank), size / weight)

@@ -12,7 +12,7 @@ from formulareg.numerics.arrays import Floats, Matrix, sparse, to_dense
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.exact import Pair, SplitBlock, two_sum
-from formulareg.numerics.factor import Factor, factorise
+from formulareg.numerics.factorisation import Factorisation, factorise
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 
@@ -47,14 +47,14 @@ class Columns:
     every other row its digits. Columns that the factor found weak are replaced as it says.
     """
 
-    def __init__(self, factor: Factor, head: Block) -> None:
-        source, basis = head.layout, factor.basis
-        self.factor, self.source, self.rank = factor, source, factor.span.rank
-        plain = ~factor.span.aliased
-        behind = basis.free[factor.kept]
+    def __init__(self, factorisation: Factorisation, head: Block) -> None:
+        source, basis = head.layout, factorisation.basis
+        self.factorisation, self.source, self.rank = factorisation, source, factorisation.span.rank
+        plain = ~factorisation.span.aliased
+        behind = basis.free[factorisation.kept]
         weak = np.zeros(source.width, dtype=bool)
         weak[basis.replaced] = plain[basis.replaced]
-        self.combinations = to_dense(factor.lift[:, weak[behind].nonzero()[0]]).T
+        self.combinations = to_dense(factorisation.lift[:, weak[behind].nonzero()[0]]).T
         plain[behind[weak[behind]]] = False
 
         self.shift = np.zeros(len(head.table))
@@ -106,7 +106,7 @@ class Columns:
         """The same, and what rounding took from them."""
         layout = replace(self.layout, width=self.held, groups=())
         # Powers of two put the entries of T on one scale, and round nothing.
-        units = np.ldexp(1.0, np.frexp(self.factor.norms)[1])
+        units = np.ldexp(1.0, np.frexp(self.factorisation.norms)[1])
         scaled = SplitBlock(Block(layout, self.mixing * units)).dot(coef[None, : self.held])
         high, low = scaled[0] / units, scaled[1] / units
         total, error = two_sum(high[0], self._unmixed(output, coef))
@@ -132,7 +132,7 @@ class Columns:
         """(r,) A fixed, generic linear function of the slopes, whatever their units."""
         generator = np.random.default_rng(0)
         mixture = generator.uniform(-1, 1, self.source.width)
-        variances = Covariance.inverse_of(self.factor).diagonal()
+        variances = Covariance.inverse_of(self.factorisation).diagonal()
         slopes = (mixture + np.sign(mixture)) / np.sqrt(np.where(variances > 0, variances, np.inf))
         slopes[: int(self.source.intercept)] = 0
         return np.concatenate([self.mixing @ slopes, slopes[self.grouped]])
@@ -140,12 +140,12 @@ class Columns:
     @cached_property
     def probes(self) -> Floats:
         """(s, p) Vectors such that Σ(probes @ x)² averages 1 and estimates x's leverage."""
-        factor, generator = self.factor, np.random.default_rng(0)
-        draws = generator.standard_normal((LEVERAGE_PROBES, len(factor.root)))
-        probes = draws @ factor.root.T @ factor.lift.T
+        factorisation, generator = self.factorisation, np.random.default_rng(0)
+        draws = generator.standard_normal((LEVERAGE_PROBES, len(factorisation.root)))
+        probes = draws @ factorisation.root.T @ factorisation.lift.T
         squares = (draws**2).sum()
-        if factor.levels is not None and factor.gram.level_weights is not None:
-            draws = generator.standard_normal((LEVERAGE_PROBES, factor.levels.shape[1]))
-            probes += (draws / np.sqrt(factor.gram.level_weights)) @ factor.levels.T
+        if factorisation.levels is not None and factorisation.gram.level_weights is not None:
+            draws = generator.standard_normal((LEVERAGE_PROBES, factorisation.levels.shape[1]))
+            probes += (draws / np.sqrt(factorisation.gram.level_weights)) @ factorisation.levels.T
             squares = LEVERAGE_PROBES * self.rank
-        return probes * np.sqrt(factor.gram.weight / squares)
+        return probes * np.sqrt(factorisation.gram.weight / squares)

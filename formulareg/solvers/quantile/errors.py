@@ -24,7 +24,7 @@ from formulareg.numerics.arrays import (
 )
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance, sandwich
-from formulareg.numerics.factor import Factor, factorise
+from formulareg.numerics.factorisation import Factorisation, factorise
 from formulareg.numerics.gram import cross_products
 from formulareg.numerics.rows import MappedRows, Rows
 from formulareg.solvers.quantile.columns import Columns, columns_of, typical_size
@@ -55,22 +55,26 @@ def covariance(
     sizes = partial(_residual_sizes, solution, centre, spread)
     count, logs, smallest = rows.total(sizes, _merge_sizes)
     if not count or not columns.rank:
-        return Covariance.inverse_of(columns.factor).scaled(0.0), "nid standard errors"
+        return Covariance.inverse_of(columns.factorisation).scaled(0.0), "nid standard errors"
     # A geometric mean can be merged across blocks, and outliers hardly move it.
     scale = np.exp(logs / count) / NORMAL_GEOMETRIC_MEAN
     h = _bandwidth(q, rows.nobs)
-    factor, label = _nid_factor(rows, columns, q, h, scale), "nid standard errors"
-    if factor is None:
+    factorisation, label = _nid_factor(rows, columns, q, h, scale), "nid standard errors"
+    if factorisation is None:
         # Whole numbers have no density on a finer scale than their spacing.
         width = max(scale * (ndtri(q + h) - ndtri(q - h)), smallest)
-        factor = factorise(_Reweighted(rows, columns, partial(_kernel_density, solution, width)))
+        factorisation = factorise(
+            _Reweighted(rows, columns, partial(_kernel_density, solution, width))
+        )
         label = "kernel standard errors"
-    levels = None if factor.levels is None else columns.restore_matrix(factor.levels)
-    restored = replace(factor, lift=columns.restore_matrix(factor.lift), levels=levels)
+    levels = None if factorisation.levels is None else columns.restore_matrix(factorisation.levels)
+    restored = replace(
+        factorisation, lift=columns.restore_matrix(factorisation.lift), levels=levels
+    )
     bread = Covariance.inverse_of(restored)
     if bread_only:
         return bread, label
-    return sandwich(bread, *_meat(rows, columns, factor)).scaled(q * (1 - q)), label
+    return sandwich(bread, *_meat(rows, columns, factorisation)).scaled(q * (1 - q)), label
 
 
 def score_factors(solution: QuantileSolution, block: Block) -> Floats:
@@ -107,7 +111,9 @@ def _merge_sizes(a: Floats, b: Floats) -> Floats:
     return np.append(a[:2] + b[:2], min(a[2], b[2]))
 
 
-def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) -> Factor | None:
+def _nid_factor(
+    rows: Rows, columns: Columns, q: float, h: float, scale: float
+) -> Factorisation | None:
     """The factor of H, or None if ties leave it singular or resting on a minority of rows."""
     lower, _ = minimise(rows, columns, 0, q - h)
     upper, _ = minimise(rows, columns, 0, q + h, lower.coef)
@@ -127,8 +133,8 @@ def _nid_factor(rows: Rows, columns: Columns, q: float, h: float, scale: float) 
         MOST_TIED * rows.nobs
     ):
         return None
-    factor = factorise(_Reweighted(rows, columns, density))
-    return factor if factor.span.rank == columns.rank else None
+    factorisation = factorise(_Reweighted(rows, columns, density))
+    return factorisation if factorisation.span.rank == columns.rank else None
 
 
 def _kernel_density(solution: QuantileSolution, width: float, block: Block) -> Floats:
@@ -153,15 +159,23 @@ def _reweight(columns: Columns, density: Density, block: Block) -> Block:
     return replace(columns.apply(0, block), weights=weights)
 
 
-def _meat(rows: Rows, columns: Columns, factor: Factor) -> tuple[Floats, Any]:
+def _meat(rows: Rows, columns: Columns, factorisation: Factorisation) -> tuple[Floats, Any]:
     """J, in the coordinates of the factor of H."""
     squared = _Reweighted(rows, columns, lambda block: np.ones(len(block)))
-    gram, kept = squared.reduce(partial(cross_products, factor.basis), add), factor.kept
+    gram, kept = (
+        squared.reduce(partial(cross_products, factorisation.basis), add),
+        factorisation.kept,
+    )
     meat, level_meat = gram.matrix[np.ix_(kept, kept)], None
     if gram.level_weights is not None and gram.level_sums is not None:
         # Move to the factor's coordinates, in which each level's mean under F is taken out.
-        assert factor.gram.level_sums is not None and factor.gram.level_weights is not None
-        means = scale_rows(factor.gram.level_sums[:, kept], 1 / factor.gram.level_weights)
+        assert (
+            factorisation.gram.level_sums is not None
+            and factorisation.gram.level_weights is not None
+        )
+        means = scale_rows(
+            factorisation.gram.level_sums[:, kept], 1 / factorisation.gram.level_weights
+        )
         sums = gram.level_sums[:, kept]
         cross = sums - scale_rows(means, gram.level_weights)
         meat = meat - column_products(means, cross) - column_products(sums, means)

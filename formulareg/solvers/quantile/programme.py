@@ -51,7 +51,7 @@ class Programme:
         It depends on the rows only through their sums, so their order cannot matter.
         """
         sums = self.block.tdot(self.weights) if self.column_sums is None else self.column_sums
-        return self.columns.preference + sums / np.sqrt(self.columns.factor.gram.weight)
+        return self.columns.preference + sums / np.sqrt(self.columns.factorisation.gram.weight)
 
     @cached_property
     def basis(self) -> Basis:

@@ -77,7 +77,7 @@ class Walk:
         self.sides = np.where(residuals > 0, 1.0, -1.0)
         self.flat_edges = self.pivots = 0
         weights = programme.weights
-        absent = max(programme.columns.factor.gram.weight / weights.sum(), 1.0)
+        absent = max(programme.columns.factorisation.gram.weight / weights.sum(), 1.0)
         terms = programme.magnitudes.tdot(weights) * absent
         # Columns: the gradient, then random vectors that measure each edge's length.
         self.right_sides = np.zeros((len(terms), 1 + EDGE_PROBES), order="F")
@@ -198,10 +198,10 @@ def _vertex_solver(rows: Block) -> Callable[[Floats, bool], Floats]:
         except RuntimeError:
             raise NoVertex from None
         return lambda vectors, transposed: sparse_factor.solve(vectors, "T" if transposed else "N")
-    factor, order, singular = lapack.dgetrf(rows.to_dense())
+    factorisation, order, singular = lapack.dgetrf(rows.to_dense())
     if singular:
         raise NoVertex
-    return lambda vectors, transposed: lapack.dgetrs(factor, order, vectors, transposed)[0]
+    return lambda vectors, transposed: lapack.dgetrs(factorisation, order, vectors, transposed)[0]
 
 
 @lru_cache(maxsize=16)

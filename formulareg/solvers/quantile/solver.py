@@ -13,11 +13,11 @@ from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, Layout, concatenate
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.least_squares import CANCELLATION
-from formulareg.solvers.linear import LinearSolution
 from formulareg.solvers.quantile.band import band_optimum, check_room, sample_size
 from formulareg.solvers.quantile.columns import Columns, columns_of
 from formulareg.solvers.quantile.programme import NoVertex, Programme, check_loss
 from formulareg.solvers.quantile.simplex import Optimum, optimum
+from formulareg.solvers.solution import LinearSolution
 
 WHOLE_UP_TO = 5  # Rows that would fill no more than this many samples are solved at once.
 NOT_UNIQUE = (
@@ -67,7 +67,7 @@ def minimise(
     rows: Rows, columns: Columns, output: int, q: float, start: Floats | None = None
 ) -> tuple[Optimum, float]:
     """The optimum in working columns, and its check loss. `start` is a fit close to it."""
-    return rows.nearby(partial(_minimise, rows, columns, output, q, start))
+    return rows.on_worker(partial(_minimise, rows, columns, output, q, start))
 
 
 def _minimise(
@@ -95,16 +95,16 @@ def _minimise(
 
 def _solution(rows: Rows, columns: Columns, output: int, q: float) -> QuantileSolution:
     best, loss = minimise(rows, columns, output, q)
-    factor = columns.factor
+    factorisation = columns.factorisation
     coef, remainder = columns.restore(output, best.coef), None
     # What the loss would be if the terms of each prediction did not cancel.
-    terms = np.abs(coef) @ factor.norms * np.sqrt(factor.gram.weight) * min(q, 1 - q)
+    terms = np.abs(coef) @ factorisation.norms * np.sqrt(factorisation.gram.weight) * min(q, 1 - q)
     if terms > CANCELLATION * loss and columns.held:
         coef, remainder = columns.restore_exactly(output, best.coef)
     return QuantileSolution(
         coef=coef,
         coef_remainder=remainder,
-        span=factor.span,
+        span=factorisation.span,
         notes=(NOT_UNIQUE,) if len(best.ends) > 1 else (),
         q=q,
         check_loss=loss,

@@ -36,7 +36,7 @@ def approach(programme: Programme, start: Floats | None, end: int) -> Floats:
     if block.layout.width >= WIDE_FROM:
         scale = float(typical_size(residuals[:: 1 + len(block) // 4096])) or 1.0
         residuals = residuals + JITTER * scale * scatter(len(block))
-        column_weight = programme.columns.factor.gram.weight / block.layout.width
+        column_weight = programme.columns.factorisation.gram.weight / block.layout.width
         lean = end * LEAN * np.median(weights) / np.sqrt(column_weight) * programme.tilt
         leaning = replace(programme, pull=programme.pull - lean * min(programme.q, 1 - programme.q))
         try:
@@ -104,12 +104,12 @@ def nearest_vertex(programme: Programme, residuals: Floats) -> Ints:
             design = design - led[block.codes[basis.absorbed][rows]]
         near = distances[rows]
         farness = near + (near.max() / priority or 1.0)
-        factor, swaps, _ = lapack.dgetrf(design / (farness / farness.max())[:, None])
+        factorisation, swaps, _ = lapack.dgetrf(design / (farness / farness.max())[:, None])
         places = np.arange(len(rows))
         for at, other in enumerate(swaps.tolist()):
             places[at], places[other] = places[other], places[at]
         chosen = places[: len(swaps)]
-        pivots = np.abs(factor.diagonal()) * farness[chosen] / farness.max()
+        pivots = np.abs(factorisation.diagonal()) * farness[chosen] / farness.max()
         least = INDEPENDENT if priority > 1 else EPSILON
         if len(chosen) == len(sizes) and (pivots > least * sizes).all():
             return np.concatenate([leaders, rows[chosen]])

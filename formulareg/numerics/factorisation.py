@@ -48,7 +48,7 @@ SMALLEST_VALUE = 1e-140
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factorisation:
     """(X'WX)⁻ = lift @ root @ root.T @ lift.T + levels @ diag(1 / level_weights) @ levels.T.
 
     X @ lift has r well-conditioned columns, orthogonal to the L absorbed dummies X @ levels.
@@ -79,7 +79,7 @@ class Factor:
         return step
 
 
-def factorise(rows: Rows, absorb: bool = True) -> Factor:
+def factorise(rows: Rows, absorb: bool = True) -> Factorisation:
     """Read the rows, once if they are well conditioned, and factorise their design."""
     basis = Basis.for_rows(rows, absorb)
     norms = None
@@ -87,10 +87,10 @@ def factorise(rows: Rows, absorb: bool = True) -> Factor:
         gram = rows.reduce(partial(cross_products, basis), add)
         _check_range(rows, gram)
         norms = column_norms(basis, gram) if norms is None else norms
-        attempt = Attempt(basis, gram, norms)
-        if not len(attempt.weak):
-            return attempt.factor()
-        basis = attempt.better_basis()
+        check = RankCheck(basis, gram, norms)
+        if not len(check.weak):
+            return check.factorisation()
+        basis = check.better_basis()
     raise DataError("The columns are too nearly dependent to separate. Remove some terms.")
 
 
@@ -114,7 +114,7 @@ def column_norms(basis: Basis, gram: Gram) -> Floats:
     return np.sqrt(np.abs(squares))
 
 
-class Attempt:
+class RankCheck:
     """The Cholesky factor of one pass, and its verdict on each free column."""
 
     def __init__(self, basis: Basis, gram: Gram, norms: Floats) -> None:
@@ -234,7 +234,7 @@ class Attempt:
             combinations=np.concatenate([earlier, self.residuals]),
         )
 
-    def factor(self) -> Factor:
+    def factorisation(self) -> Factorisation:
         basis, kept, count = self.basis, self.kept, len(self.squares)
         lift, levels = self.lift if len(kept) == count else self.lift[:, kept], self.levels
         mask: Bools = np.zeros(basis.layout.width, dtype=bool)
@@ -247,7 +247,7 @@ class Attempt:
                 levels = None if levels is None else dependences.cleared(levels)
             mask[dependences.aliased] = True
         unevenness = self.gram.weight / self.gram.lightest
-        return Factor(
+        return Factorisation(
             basis=basis,
             gram=self.gram,
             kept=kept,

@@ -58,8 +58,8 @@ def test_filip(reference):
 @pytest.mark.parametrize("method", ["ols", "lad"])
 def test_a_wrong_coefficient_fails(simulated, method):
     r = fr.fit("sales ~ TV * radio", simulated, method)
-    solution = replace(r._record.solution, coef=r._record.solution.coef * [1, 1 + 1e-3, 1, 1])
-    report = fr.validate(type(r)(replace(r._record, solution=solution)), simulated)
+    solution = replace(r.record.solution, coef=r.record.solution.coef * [1, 1 + 1e-3, 1, 1])
+    report = fr.validate(type(r)(replace(r.record, solution=solution)), simulated)
     assert not report.ok and "FAILED" in str(report)
 
 

@@ -4,46 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError, did_you_mean, listing
-from formulareg.inference.leverage import loo_mse
 from formulareg.numerics.arrays import Bools
 from formulareg.plots import canvas
 from formulareg.plots.canvas import Scale
 from formulareg.plots.losses import Losses, draw
-from formulareg.results.plotting.naming import heading, method
-from formulareg.solvers import least_squares
-
-if TYPE_CHECKING:
-    from formulareg.results.descent import DescentResult
+from formulareg.plotting.subject import Subject, heading, method
 
 _LOSSES = {"squared": "squared error", "absolute": "absolute error", "huber": "Huber loss"}
 _ERRORS = {"mse_train": "training", "mse_test": "test", "mse_cv": "cross-validated"}
 _MSE = Scale("mean squared error")
 
 
-def history(result: DescentResult, ax: Any) -> Any:
-    losses, (ax,) = result.history, canvas.panels(ax)
+def history(result: Subject, losses: pd.Series, loss: str, ax: Any) -> Any:
+    (ax,) = canvas.panels(ax)
     label = method(result).partition(", ")[2] or "batch"
-    canvas.title(ax, f"Gradient descent: {result.model.formula}")
-    scale = Scale(f"mean {_LOSSES[result._solution.loss]} of {result.response}")
+    canvas.title(ax, f"Gradient descent: {result.record.model.formula}")
+    scale = Scale(f"mean {_LOSSES[loss]} of {result.record.response}")
     draw(
         ax, losses.index.to_numpy(float), [Losses(label, losses.to_numpy())], Scale("epoch"), scale
     )
     return ax
 
 
-def path(result: Any, ax: Any) -> Any:
-    """KNN is shown beside least squares, which a penalised path reaches at its own end."""
-    table, label, baselines = result.path, "cross-validated", []
-    setting = table.index.name
-    if setting == "k":
-        label, linear = "leave-one-out", loo_mse(result._rows, least_squares.solve(result._rows)[0])
-        baselines = [("least squares", linear)] if np.isfinite(linear) else []
+def path(
+    result: Subject, table: pd.DataFrame, label: str, others: list[tuple[str, float]], ax: Any
+) -> Any:
+    """The held-out error by setting, beside that of any other models."""
+    setting, baselines = table.index.name, [each for each in others if np.isfinite(each[1])]
     mse, se = table.mse_cv.to_numpy(), table.mse_cv_se.to_numpy()
     errors = Losses(f"{label} ± 1 SE", mse, se, baselines)
     chosen, (ax,) = getattr(result, setting), canvas.panels(ax)

@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import formulareg as fr
 from formulareg import plot_errors, plot_fits
 from formulareg.methods import METHODS
-from formulareg.results.plotting import shown
+from formulareg.plotting import shown
 
 AWKWARD = ["a_b", "_a", "<b>", "50%", "$x$", "a|b", r"$\frac$"]
 
@@ -433,7 +433,7 @@ def test_awkward_names_stay_text():
         (lambda r, _: r.plot_fit("TVs"), "Did you mean 'TV'"),
         (lambda r, _: r.plot_fit(by="deit"), "Did you mean 'diet'"),
         (lambda r, _: r.plot_fit(at={"radoi": 1}), "Did you mean 'radio'"),
-        (lambda r, _: r.plot_surface("TV", "Radio"), "Did you mean 'radio'"),
+        (lambda r, _: r.plot_surface("TV", "radoi"), "Did you mean 'radio'"),
         (lambda r, _: r.plot_fit(at={"diet": "lihgt"}), "Did you mean 'light'"),
         (lambda r, _: r.plot_fit(at={"radio": [1, 2]}), "by='radio'"),
         (lambda r, _: r.plot_fit(at={"radio": "high"}), "radio"),

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +17,17 @@ from formulareg.plots import canvas, fits
 from formulareg.plots.canvas import Scale
 from formulareg.plots.fits import Curve
 from formulareg.plots.points import Points
-from formulareg.results.plotting.inputs import Inputs, Sweep, written
-from formulareg.results.plotting.naming import heading, named
-from formulareg.results.plotting.shown import Shown
+from formulareg.plotting.inputs import PlotInputs, Sweep, written
+from formulareg.plotting.shown import Shown
+from formulareg.plotting.subject import Subject, heading, named
 from formulareg.sources.columns import kind_of
 from formulareg.sources.table import Table
-
-if TYPE_CHECKING:
-    from formulareg.results.base import Result
 
 CURVE_STEPS, SURFACE_STEPS = 400, 80
 
 
 def fit(
-    result: Result,
+    result: Subject,
     x: str | None,
     by: str | None,
     at: Mapping[str, Any] | None,
@@ -37,7 +35,7 @@ def fit(
     alpha: float,
     ax: Any,
 ) -> Any:
-    inputs, (x, by) = Inputs([result], at), map(result._record.schema.input_named, (x, by))
+    inputs, (x, by) = PlotInputs([result], at), map(result.record.schema.input_named, (x, by))
     groups = None if by is None else inputs.named(by, "by").groups(inputs.at.get(by))
     along = inputs.moving(x, "x", by)
     sweep, (held, notes) = along.sweep(CURVE_STEPS), inputs.held(along.name, by)
@@ -52,15 +50,15 @@ def fit(
             own = sweep.rows[groups.rows == number] if groups.exact else sweep.rows
             curves[number] = _curve(written(value), sweep, values[number], own)
     shown, (ax,) = along.shown, canvas.panels(ax)
-    points = Points(sweep.rows, shown.response(result.response), shown.weights)
+    points = Points(sweep.rows, shown.response(result.record.response), shown.weights)
     points = replace(points, groups=None if groups is None else groups.rows)
     canvas.title(ax, heading(result), [*notes, *sweep.notes, *remarks, *shown.notes])
-    fits.curves(ax, points, curves, sweep.scale, Scale(result.response), by)
+    fits.curves(ax, points, curves, sweep.scale, Scale(result.record.response), by)
     return ax
 
 
 def plot_fits(
-    results: Sequence[Result] | Mapping[Any, Result],
+    results: Sequence[Subject] | Mapping[Any, Subject],
     x: str | None = None,
     at: Mapping[str, Any] | None = None,
     interval: str | None = None,
@@ -73,10 +71,10 @@ def plot_fits(
     else at their median or commonest level. Returns the axes.
     """
     labelled = named(results)
-    responses = list(dict.fromkeys(result.response for _, result in labelled))
+    responses = list(dict.fromkeys(result.record.response for _, result in labelled))
     if len(responses) > 1:
         raise DataError(f"The responses differ: {listing(responses)}. Plot each on its own axes.")
-    inputs = Inputs([result for _, result in labelled], at)
+    inputs = PlotInputs([result for _, result in labelled], at)
     along = inputs.moving(x, "x")
     sweep, (held, notes) = along.sweep(CURVE_STEPS), inputs.held(along.name)
     grids, shown, curves = [held | {along.name: sweep.values}], along.shown, []
@@ -92,19 +90,19 @@ def plot_fits(
 
 
 def surface(
-    result: Result, x: str | None, y: str | None, at: Mapping[str, Any] | None, ax: Any
+    result: Subject, x: str | None, y: str | None, at: Mapping[str, Any] | None, ax: Any
 ) -> Any:
-    inputs, (x, y) = Inputs([result], at), map(result._record.schema.input_named, (x, y))
+    inputs, (x, y) = PlotInputs([result], at), map(result.record.schema.input_named, (x, y))
     first = inputs.moving(x, "x", y)
     second, shown = inputs.moving(y, "y", first.name), first.shown
     across, up = first.sweep(SURFACE_STEPS), second.sweep(SURFACE_STEPS)
     held, notes = inputs.held(first.name, second.name)
     grids = [held | {first.name: across.values, second.name: value} for value in up.values]
     heights, remarks = _predictions(result, inputs.table(grids), across, None, 0.05, shown)
-    rows = np.array([across.rows, up.rows, shown.response(result.response), shown.weights])
-    scales, (ax,) = (across.scale, up.scale, Scale(result.response)), canvas.panels(ax)
+    rows = np.array([across.rows, up.rows, shown.response(result.record.response), shown.weights])
+    scales, (ax,) = (across.scale, up.scale, Scale(result.record.response)), canvas.panels(ax)
     drawn = fits.surface(ax, (across.grid, up.grid), heights[:, 0], rows, scales)
-    if drawn < (size := result._record.tally.size):
+    if drawn < (size := result.record.tally.size):
         remarks.append(f"{drawn:,} of {size:,} rows")
     canvas.title(ax, heading(result), [*notes, *across.notes, *up.notes, *remarks])
     return ax
@@ -121,7 +119,7 @@ def _curve(label: str, sweep: Sweep, values: Floats, own_rows: Floats | None = N
 
 
 def _predictions(
-    result: Result,
+    result: Subject,
     table: Table,
     sweep: Sweep,
     interval: str | None,
@@ -130,15 +128,15 @@ def _predictions(
 ) -> tuple[Floats, list[str]]:
     """(sweeps, 1 or 3, steps): the fit and any band along each sweep in the table, and notes."""
     check_alpha(alpha)
-    if interval == "confidence" and not hasattr(type(result), "conf_int"):
+    if interval == "confidence" and result.uncertainty is None:
         interval = None
     notes, weight = [f"{100 * (1 - alpha):g}% {interval} interval"] if interval else [], None
-    if interval == "prediction" and result.model.weights is not None:
+    if interval == "prediction" and result.record.model.weights is not None:
         weight = float(np.average(shown.weights / shown.counts, weights=shown.counts))
         notes[0] += f" for a row of weight {written(weight)}"
 
-    def predicted(by: Result) -> Floats:
-        predictor = by._predictor(interval, alpha, weight, "nan")
+    def predicted(by: Subject) -> Floats:
+        predictor = by.predictor(interval, alpha, weight, "nan")
         schema, values = predictor.schema, np.full((predictor.width, len(table)), np.nan)
         require_row_wise(schema)
         defined = _defined(schema, table)
@@ -165,8 +163,10 @@ def _defined(schema: Schema, table: Table) -> Ints:
     return np.flatnonzero(~faulty)
 
 
-def _without_aliased(result: Result) -> Result:
+def _without_aliased(result: Subject) -> Subject:
     """The fit as if its aliased columns were not in the model, so that it predicts anywhere."""
-    record = result._record
+    record = result.record
     solution = replace(record.solution, span=replace(record.solution.span, probes=None))
-    return type(result)(replace(record, solution=solution, facts=dict(record.facts)))
+    twin = copy.copy(result)
+    vars(twin)["record"] = replace(record, solution=solution, facts=dict(record.facts))
+    return twin

@@ -1,38 +1,50 @@
-"""What results are called in titles and legends."""
+"""What a plot asks of a result, and what it calls it in titles and legends."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from formulareg.design.prediction import Predictor
 from formulareg.errors import DataError
-
-if TYPE_CHECKING:
-    from formulareg.results.base import Result
-
-
-def heading(result: Result) -> str:
-    output = f" (output {result.response})" if len(result._record.schema.responses) > 1 else ""
-    return f"{method(result)}: {result.model.formula}{output}"
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.record import Record
 
 
-def method(result: Result) -> str:
+class Subject(Protocol):
+    @property
+    def record(self) -> Record[Any]: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def uncertainty(self) -> Uncertainty | None: ...
+    def predictor(
+        self, interval: str | None, alpha: float, weights: Any, unseen: str
+    ) -> Predictor: ...
+
+
+def heading(result: Subject) -> str:
+    record = result.record
+    output = f" (output {record.response})" if len(record.schema.responses) > 1 else ""
+    return f"{method(result)}: {record.model.formula}{output}"
+
+
+def method(result: Subject) -> str:
     """The method, with its main setting and any other that is not the default."""
-    model, name = result.model, result._method_name()
-    defaults = vars(type(model.options)())
-    settings = {k: v for k, v in vars(model.options).items() if v != defaults[k] and k != "q"}
-    settings |= {k: getattr(result, k) for k in ("k", "penalty") if k in defaults}
+    model, name = result.record.model, result.title
+    settings = {k: v for k, v in model.changed_options().items() if k != "q"}
+    settings |= {k: getattr(result, k) for k in ("k", "penalty") if hasattr(model.options, k)}
     shown = (
         f"{k} = {v:.3g}" if isinstance(v, float) else f"{k} = {v}" for k, v in settings.items()
     )
     return ", ".join([name, *shown, *["weighted"] * (model.weights is not None and name != "WLS")])
 
 
-def named(results: Any) -> list[tuple[str, Result]]:
+def named(results: Any) -> list[tuple[str, Subject]]:
     """Each result with the caller's name for it, or else with what sets it apart."""
     given = results.values() if isinstance(results, Mapping) else results
     listed = list(given) if isinstance(given, Iterable) else []
-    if not listed or not all(hasattr(each, "_record") for each in listed):
+    if not listed or not all(isinstance(getattr(each, "record", None), Record) for each in listed):
         raise DataError(
             "Pass a list or a dict of results of fit(), each with one output. "
             "From a fit with several, take one by its name, as in result['y1']."

@@ -13,7 +13,7 @@ from statsmodels.stats.stattools import jarque_bera
 import formulareg as fr
 from tests.random_models import random_frame
 
-R = json.loads((Path(__file__).parent / "reference/lm.json").read_text())
+R = json.loads((Path(__file__).parents[1] / "reference/lm.json").read_text())
 PENGUINS = "body_mass_g ~ species * sex + flipper_length_mm"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,10 @@ from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.plots.canvas import Scale
 from formulareg.plots.residuals import ranked
-from formulareg.results.plotting.shown import Shown
+from formulareg.plotting.shown import Shown
+from formulareg.plotting.subject import Subject
 from formulareg.sources.columns import as_numbers
 from formulareg.sources.table import Table
-
-if TYPE_CHECKING:
-    from formulareg.results.base import Result
 
 MOST_LEVELS = 30  # Along an axis.
 MOST_GROUPS = 10  # The colours in matplotlib's cycle.
@@ -178,20 +176,20 @@ class Input:
         return values.iloc[order[found]]
 
 
-class Inputs:
+class PlotInputs:
     """The inputs of some results, each as it was in the first result that read it."""
 
-    def __init__(self, results: Sequence[Result], at: Mapping[str, Any] | None) -> None:
+    def __init__(self, results: Sequence[Subject], at: Mapping[str, Any] | None) -> None:
         self._inputs: dict[str, Input] = {}
         for result in results:
-            columns = result._record.schema.for_prediction.columns
+            columns = result.record.schema.for_prediction.columns
             if new := [name for name in columns if name not in self._inputs]:
                 shown = Shown.of(result)
                 self._inputs |= {name: Input(name, shown) for name in new}
         if not isinstance(at, Mapping | None):
             raise DataError(f"at must map inputs to values, as in {{'x': 1}}, not {at!r}.")
         for result in results:
-            at = result._record.schema.fixed(at or {})
+            at = result.record.schema.fixed(at or {})
         self.at = {self.named(name, "at").name: value for name, value in (at or {}).items()}
 
     def named(self, name: str, argument: str) -> Input:

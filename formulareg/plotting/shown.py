@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,9 @@ from formulareg.design.encode import FrameRows
 from formulareg.design.stream import StreamRows
 from formulareg.numerics.arrays import Floats
 from formulareg.plots.points import extremes
+from formulareg.plotting.subject import Subject
 from formulareg.sources.columns import as_numbers
 from formulareg.sources.table import Table
-
-if TYPE_CHECKING:
-    from formulareg.results.base import Result
 
 MOST_STREAMED_CELLS = 10_000_000  # So that plotting a stream takes bounded memory.
 EXTREMES = 5  # Kept at each end of each chunk's residuals and numeric columns.
@@ -29,8 +27,8 @@ class Shown:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, result: Result) -> Shown:
-        rows = result._record.training.rows
+    def of(cls, result: Subject) -> Shown:
+        rows = result.record.training.rows
         if isinstance(rows, StreamRows):
             return _sampled(result, rows)
         assert isinstance(rows, FrameRows)
@@ -59,9 +57,9 @@ class Shown:
         return values[slice(None) if self.rows.kept is None else self.rows.kept]
 
 
-def _sampled(result: Result, stream: StreamRows) -> Shown:
+def _sampled(result: Subject, stream: StreamRows) -> Shown:
     """One pass: each chunk's extreme rows, and a random share of the others."""
-    record, random = result._record, np.random.default_rng(0)
+    record, random = result.record, np.random.default_rng(0)
     share = min(1.0, MOST_STREAMED_CELLS / (stream.size * len(stream.columns)))
     numeric = [
         name for name, form in stream.schema.forms.items() if form.kind in ("number", "time")

@@ -1,0 +1,18 @@
+"""From a result to the numbers behind each plot."""
+
+from formulareg.plotting.diagnostics import residuals
+from formulareg.plotting.estimates import coefficients, params_path
+from formulareg.plotting.fits import fit, plot_fits, surface
+from formulareg.plotting.losses import history, path, plot_errors
+
+__all__ = [
+    "coefficients",
+    "fit",
+    "history",
+    "params_path",
+    "path",
+    "plot_errors",
+    "plot_fits",
+    "residuals",
+    "surface",
+]

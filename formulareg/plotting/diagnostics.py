@@ -1,0 +1,57 @@
+"""The residuals that each method's residual plots show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from formulareg.numerics.arrays import EPSILON, Floats
+from formulareg.numerics.rows import Rows
+from formulareg.plots import canvas
+from formulareg.plots.residuals import Residuals, draw
+from formulareg.plotting.shown import Shown
+from formulareg.plotting.subject import Subject, heading
+from formulareg.record import Record
+
+ROUNDING = 64 * EPSILON  # Residuals this small beside the response say nothing about the noise.
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """What a method says of some of its training rows."""
+
+    residuals: Floats
+    laplace: bool = False  # Whether a weight divides a scale, and not a variance.
+    name: str = "residual"
+    influence: Mapping[str, Floats] | None = None  # As from `influence()`.
+    rank: int = 0
+
+
+def residuals(result: Subject, diagnose: Callable[[Rows], Diagnosis], axes: Any) -> Any:
+    shown = Shown.of(result)
+    diagnosis = diagnose(shown.rows.output(result.record.output))
+    rows, panels = _residuals(result.record, diagnosis, shown), canvas.panels(axes, 2, (9, 7))
+    draw(panels, rows)
+    if axes is None:
+        text = "\n".join([canvas.short(heading(result), 100), *shown.notes])
+        panels[0].figure.suptitle(text, color=canvas.INK, **canvas.PLAIN)
+    return panels[0].figure
+
+
+def _residuals(record: Record[Any], diagnosis: Diagnosis, shown: Shown) -> Residuals:
+    """Weighted to one spread, and standardised as the method does, or else by their RMS."""
+    observed, counts, name = shown.response(record.response), shown.counts, diagnosis.name
+    pearson = raw = diagnosis.residuals
+    if record.model.weights is not None:
+        power, factor = (1, "weight") if diagnosis.laplace else (0.5, "√weight")
+        pearson, name = raw * (shown.weights / counts) ** power, f"{name} × {factor}"
+    common = (record.response, name, shown.rows.index, counts, observed, observed - raw, pearson)
+    if (found := diagnosis.influence) is not None:
+        measures = found["standard_resid"], found["leverage"], found["cooks_d"]
+        return Residuals(*common, *measures, diagnosis.rank)
+    perfect = np.abs(raw).max() <= ROUNDING * np.abs(observed).max()
+    scale = np.nan if perfect else np.sqrt(np.average(pearson**2, weights=counts))
+    return Residuals(*common, pearson / scale)

@@ -1,0 +1,99 @@
+"""The arguments of a fit. `Model` checks them, and what they make knows it only by this class."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
+
+from numpy.typing import ArrayLike
+
+from formulareg.design.training import Inputs
+from formulareg.numerics.rows import Rows
+from formulareg.solvers.solution import Solution
+
+Fitted = TypeVar("Fitted", covariant=True)
+Column: TypeAlias = str | ArrayLike  # A name, an array (by position) or a Series (by index).
+CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+MethodName = Literal["ols", "wls", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net"]
+
+
+class Arguments(TypedDict, total=False):
+    """Every keyword of a model, for type checkers. A test keeps it complete."""
+
+    weights: Column | None
+    freq_weights: Column | None
+    cov_type: CovType | None
+    cluster: Column | Sequence[Column] | None
+    lags: int | None
+    missing: Literal["drop", "raise", "fill"]
+    env: Mapping[str, object] | None
+    progress: bool | None
+    q: float
+    k: int | Literal["cv"]
+    standardize: bool
+    metric: Literal["euclidean", "manhattan", "chebyshev"] | float
+    weighting: Literal["uniform", "distance"]
+    loss: Literal["squared", "absolute", "huber"]
+    batch_size: int | None
+    learning_rate: float | Literal["auto"]
+    epochs: int
+    tol: float | None
+    seed: int
+    penalty: float | Literal["cv"]
+    l1_ratio: float
+
+
+class Changes(Arguments, total=False):
+    formula: str
+    method: MethodName
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recipe(ABC, Generic[Fitted]):
+    """The fields with defaults are the settings that every method shares."""
+
+    formula: str
+    method: MethodName
+    options: object  # The method's own, as a frozen dataclass.
+    env: Mapping[str, Any]  # The caller's names that the formula mentions.
+    weights: Any = None
+    freq_weights: Any = None
+    cov_type: CovType | None = None
+    cluster: Any = None
+    lags: int | None = None
+    missing: str = "drop"
+    progress: bool | None = None
+
+    @property
+    def clusters(self) -> tuple[Column, ...]:
+        """Each way of clustering."""
+        if isinstance(self.cluster, tuple):
+            return self.cluster
+        return () if self.cluster is None else (self.cluster,)
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords that make this model."""
+        names = ("formula", "method", "env", *SETTINGS)
+        return {name: getattr(self, name) for name in names} | vars(self.options)
+
+    def changed_options(self) -> dict[str, Any]:
+        """The method's options that are not at their defaults."""
+        defaults = vars(type(self.options)())
+        return {name: v for name, v in vars(self.options).items() if v != defaults[name]}
+
+    @abstractmethod
+    def replace(self, **changes: Unpack[Changes]) -> Self: ...
+
+    @abstractmethod
+    def fit(self, data: object) -> Fitted: ...
+
+    @abstractmethod
+    def inputs(self, data: object) -> Inputs: ...
+
+    @abstractmethod
+    def solve(self, rows: Rows) -> Sequence[Solution]: ...
+
+
+SETTINGS = {field.name: field.default for field in fields(Recipe)[4:]}  # With their defaults.
