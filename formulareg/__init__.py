@@ -19,7 +19,7 @@ from formulareg.selection import compare, cross_validate, select, split
 from formulareg.sources import csv_file, excel_file
 from formulareg.validation import validate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConvergenceError",
