@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from itertools import islice
 from numbers import Integral, Real
 from types import FrameType
+from typing import TypeGuard
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 # What statsmodels, scikit-learn, R and Stata call some of our names.
@@ -153,6 +154,10 @@ def check_whole(option: str, value: object, least: int, most: int | None = None)
     if not (whole and least <= value and (most is None or value <= most)):  # type: ignore[operator]
         bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise DataError(f"{option} must be a whole number {bounds}, not {value!r}.")
+
+
+def is_number(value: object, least: float, most: float = sys.float_info.max) -> TypeGuard[float]:
+    return isinstance(value, Real) and not isinstance(value, bool) and least <= float(value) <= most
 
 
 def check_fraction(option: str, value: object) -> None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.formula.categories import Categories
-from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.rows import Rows
+from formulareg.numerics.rows import Rows, YieldedRows
 from formulareg.solvers import least_squares
 
 OUTSIDE = 1e-14  # A vector that leaves a larger share of its squared norm is outside the span.
@@ -61,35 +62,16 @@ def is_nested(rows: Rows, larger: Rows, offset_gap: Floats) -> bool:
         coef += part.levels @ (part.left @ generator.normal(size=part.left.shape[1]))
     mixture = replace(solution, coef=coef, coef_remainder=np.zeros(len(coef)))
     targets = np.array([rows.gather(mixture.fitted), offset_gap])
-    fits = least_squares.solve(_Beside(larger, targets))
+    fits = least_squares.solve(
+        YieldedRows(partial(_beside, larger, targets), replace(larger.layout, outputs=2))
+    )
     squares = targets**2 @ row_facts(larger)[1]
     return all(
         f.perfect or f.ssr <= OUTSIDE * total for f, total in zip(fits, squares, strict=True)
     )
 
 
-class _Beside(Rows):
-    """A design beside outputs, (t, n), that are held in this process."""
-
-    def __init__(self, rows: Rows, outputs: Floats) -> None:
-        self.rows, self.outputs = rows, outputs
-        self.layout = replace(rows.layout, outputs=len(outputs))
-
-    @property
-    def size(self) -> int:
-        return self.rows.size
-
-    @property
-    def nobs(self) -> int:
-        return self.rows.nobs
-
-    def take(self, rows: Ints | slice) -> Block:
-        return self.rows.take(rows).with_outputs(self.outputs[:, rows])
-
-    def head(self) -> Block:
-        return next(self.blocks())
-
-    def blocks(self) -> Iterator[Block]:
-        start = 0
-        for block in self.rows.blocks():
-            yield block.with_outputs(self.outputs[:, start : (start := start + len(block))])
+def _beside(rows: Rows, outputs: Floats) -> Iterator[Block]:
+    start = 0
+    for block in rows.blocks():
+        yield block.with_outputs(outputs[:, start : (start := start + len(block))])

@@ -26,18 +26,18 @@ class Rows(ABC):
     in_memory: bool = True
 
     @property
-    @abstractmethod
     def size(self) -> int:
         """The number of rows held."""
+        return self.total(len)
 
     @property
-    @abstractmethod
     def nobs(self) -> int:
         """The number of rows, each counted as many times as its frequency."""
+        return round(self.total(lambda block: block.copies.sum()))
 
-    @abstractmethod
     def take(self, rows: Ints | slice) -> Block:
         """The chosen rows as one block. Only rows in memory offer this."""
+        return concatenate(list(self.blocks())).take(rows)
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
@@ -130,6 +130,19 @@ class BlockRows(Rows):
 
     def blocks(self) -> Iterator[Block]:
         return self.block.pieces(self.step or self.layout.block_rows)
+
+
+class YieldedRows(Rows):
+    """Rows in this process, whose blocks a function yields afresh for each pass."""
+
+    def __init__(self, blocks: Callable[[], Iterator[Block]], layout: Layout) -> None:
+        self._blocks, self.layout = blocks, layout
+
+    def blocks(self) -> Iterator[Block]:
+        return self._blocks()
+
+    def head(self) -> Block:
+        return next(self.blocks())
 
 
 class MappedRows(Rows):

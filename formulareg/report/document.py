@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,3 +52,16 @@ class Reports(Report):
 
     def to_html(self) -> str:
         return "\n".join(part.to_html() for part in self.parts)
+
+
+class Summarised(ABC):
+    """An object that shows as its summary."""
+
+    @abstractmethod
+    def summary(self) -> Report: ...
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html()

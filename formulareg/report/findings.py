@@ -6,11 +6,11 @@ import math
 
 import pandas as pd
 
-from formulareg.report.document import Report
+from formulareg.report.document import Report, Summarised
 from formulareg.report.numbers import number, p_clause
 
 
-class Checks:
+class Checks(Summarised):
     """`table` has a row for each check: test, statistic, pvalue, flagged and message."""
 
     def __init__(self, formula: str, table: pd.DataFrame) -> None:
@@ -29,9 +29,3 @@ class Checks:
             mark = "FLAGGED" if flagged else "untested" if math.isnan(statistic) else "ok"
             sentences.append(f"{str(check).capitalize()}, {mark}. {message} ({evidence})")
         return Report(f"Checks: {self.formula[:200]}", ["each at the 5% level"], notes=sentences)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,7 +22,7 @@ from formulareg.numerics.rows import Rows
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.recipe import Column, Recipe
 from formulareg.record import UNSAVED_VALUES, Record, Solved
-from formulareg.report.document import Report
+from formulareg.report.document import Report, Summarised
 from formulareg.report.numbers import counted
 from formulareg.results import predicting
 from formulareg.results.figures import Figure, fact, figure
@@ -31,7 +31,7 @@ Interval = Literal["confidence", "prediction"]
 TITLE_LENGTH = 400  # A formula of a thousand terms would push the table off the screen.
 
 
-class Result(ABC, Generic[Solved]):
+class Result(Summarised, Generic[Solved]):
     """A fitted model with one output. It never changes."""
 
     record: Record[Solved]
@@ -56,12 +56,6 @@ class Result(ABC, Generic[Solved]):
         if response != self.response:
             raise KeyError(f"The response is {self.response!r}, not {response!r}.")
         return self
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
 
     @property
     def model(self) -> Recipe[Self]:

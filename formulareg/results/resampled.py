@@ -11,10 +11,10 @@ from formulareg.errors import check_alpha, listing
 from formulareg.numerics.arrays import Floats
 from formulareg.record import Record
 from formulareg.report import coefficients
-from formulareg.report.document import Report
+from formulareg.report.document import Report, Summarised
 
 
-class Bootstrap:
+class Bootstrap(Summarised):
     """Coefficients refitted on resamples. A resample that does not determine one gives it NaN."""
 
     def __init__(self, params: pd.Series, samples: Floats, unit: str, record: Record[Any]) -> None:
@@ -70,9 +70,3 @@ class Bootstrap:
             sections=[coefficients.rows(self._params.index, self._listed, columns, self._folded)],
             notes=notes,
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()

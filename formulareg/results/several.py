@@ -13,7 +13,7 @@ import pandas as pd
 from formulareg import saved
 from formulareg.design.prediction import Predictor
 from formulareg.errors import did_you_mean
-from formulareg.report.document import Report, Reports
+from formulareg.report.document import Report, Reports, Summarised
 from formulareg.results import predicting
 from formulareg.results.base import Result
 
@@ -38,7 +38,7 @@ class ByOutput(dict[str, Any]):
         )
 
 
-class Several:
+class Several(Summarised):
     """It has whatever each of its results has, joined as in `ByOutput`."""
 
     _results: ByOutput
@@ -63,12 +63,6 @@ class Several:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._results)
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()
 
     @property
     def responses(self) -> list[str]:

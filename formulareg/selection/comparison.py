@@ -126,8 +126,7 @@ def _labelled(models: Any) -> tuple[list[Any], list[Any]]:
 
 def _description(model: Model) -> str:
     """The formula, then the method and those of its options that are not the default."""
-    options, defaults = vars(model.options), vars(type(model.options)())
-    settings = [f"{name}={value}" for name, value in options.items() if value != defaults[name]]
+    settings = [f"{name}={value}" for name, value in model.changed_options().items()]
     formula = " ".join(model.formula.split())
     return (
         formula if model.method == "ols" else f"{formula} ({', '.join([model.method, *settings])})"

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from operator import add
 
 import numpy as np
 
 from formulareg import progress
-from formulareg.numerics.arrays import Ints
 from formulareg.numerics.blocks import Block, concatenate
 from formulareg.numerics.factorisation import RankCheck, column_norms, factorise
 from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import Basis, Gram, cross_products
-from formulareg.numerics.rows import Rows
+from formulareg.numerics.rows import Rows, YieldedRows
 from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored
 
 MOST_CELLS = 250_000_000  # 2 GB for the blocks and the Grams in use. Past it, folds are refitted.
@@ -57,7 +56,9 @@ def fold_fits(rows: Rows, folds: Folds) -> Iterator[tuple[list[Block], list[Leas
     first_others = None if gram_of is first_gram_of else _all_but_each(first_gram_of, every)
     with progress.bar("Cross-validating", len(folds), "fold") as advance:
         for fold, gram in enumerate(others):
-            training = _Others(blocks, fold)
+            training = YieldedRows(
+                partial(_joined, blocks[:fold] + blocks[fold + 1 :]), rows.layout
+            )
             norms = column_norms(first_basis, next(first_others) if first_others else gram)
             check = RankCheck(basis, gram, norms)
             if len(check.weak):
@@ -112,27 +113,3 @@ def _joined(by_fold: list[list[Block]]) -> Iterator[Block]:
             waiting, count = [], 0
     if waiting:
         yield concatenate(waiting)
-
-
-class _Others(Rows):
-    """The blocks of every fold but one."""
-
-    def __init__(self, by_fold: list[list[Block]], fold: int) -> None:
-        self.by_fold, self.fold, self.layout = by_fold, fold, by_fold[0][0].layout
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.blocks()))
-
-    @property
-    def nobs(self) -> int:
-        return round(sum(len(b) if b.freq is None else b.freq.sum() for b in self.blocks()))
-
-    def head(self) -> Block:
-        return next(self.blocks())
-
-    def take(self, rows: Ints | slice) -> Block:
-        return concatenate(list(self.blocks())).take(rows)
-
-    def blocks(self) -> Iterator[Block]:
-        return _joined(self.by_fold[: self.fold] + self.by_fold[self.fold + 1 :])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.report.document import Report
+from formulareg.report.document import Report, Summarised
 
 TOLERANCE = 1e-6
 AGREES, DIFFERS, BY_DESIGN = "agrees", "DIFFERS", "by design"
@@ -35,7 +35,7 @@ class Comparison:
         self.judge(name, ours, theirs, bool(agrees), reason)
 
 
-class Validation:
+class Validation(Summarised):
     """`table` has a row for each figure: ours, the peer's, their difference, status and reason."""
 
     def __init__(self, model: Any, comparisons: Mapping[str, Comparison], source: str) -> None:
@@ -77,9 +77,3 @@ class Validation:
             [rows],
             notes=[*hidden, *self._notes, *reasons],
         )
-
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary().to_html()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 
-from formulareg.errors import DataError, check_choice, check_whole
+from formulareg.errors import DataError, check_choice, check_whole, is_number
 
 DEFAULT_TOL = 1e-5  # In standard errors: below the last digit that a summary prints.
 
@@ -45,6 +43,6 @@ class DescentOptions:
 
     def _check_positive(self, name: str, otherwise: str) -> None:
         value = getattr(self, name)
-        if isinstance(value, bool) or not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        if not (is_number(value, 0) and value > 0):
             raise DataError(f"{name} must be a positive number or {otherwise}, not {value!r}.")
         object.__setattr__(self, name, float(value))

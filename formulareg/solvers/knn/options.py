@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
-from formulareg.errors import DataError, check_choice, did_you_mean, listing
+from formulareg.errors import DataError, check_choice, did_you_mean, is_number, listing
 
 POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 
@@ -20,11 +19,11 @@ class KnnOptions:
 
     def __post_init__(self) -> None:
         k, metric = self.k, self.metric
-        if _at_least_one(k) and float(k).is_integer():
+        if is_number(k, 1) and float(k).is_integer():
             object.__setattr__(self, "k", int(k))
         elif not (isinstance(k, str) and k == "cv"):
             raise DataError(f"k must be a positive whole number or 'cv', not {k!r}.")
-        if _at_least_one(metric):
+        if is_number(metric, 1, math.inf):
             object.__setattr__(self, "metric", "chebyshev" if metric == math.inf else float(metric))
         elif not (isinstance(metric, str) and metric in POWERS):
             raise DataError(
@@ -38,7 +37,3 @@ class KnnOptions:
     def power(self) -> float:
         """p in the distance (Σ|a - b|^p)^(1/p)."""
         return POWERS[self.metric] if isinstance(self.metric, str) else self.metric
-
-
-def _at_least_one(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and float(value) >= 1

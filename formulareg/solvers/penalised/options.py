@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import ClassVar
 
-from formulareg.errors import DataError, check_choice
-
-
-def _is_number(value: object, most: float) -> bool:
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    return real and 0 <= value <= most and math.isfinite(value)  # type: ignore[operator, arg-type]
+from formulareg.errors import DataError, check_choice, is_number
 
 
 @dataclass(frozen=True)
@@ -22,7 +15,7 @@ class _PenaltyOptions:
 
     def __post_init__(self) -> None:
         check_choice("standardize", self.standardize, (True, False))
-        if _is_number(self.penalty, math.inf):
+        if is_number(self.penalty, 0):
             object.__setattr__(self, "penalty", float(self.penalty))
         elif not (isinstance(self.penalty, str) and self.penalty == "cv"):
             raise DataError(f"penalty must be 'cv' or a number of 0 or more, not {self.penalty!r}.")
@@ -50,7 +43,7 @@ class ElasticNetOptions(_PenaltyOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not _is_number(self.l1_ratio, 1):
+        if not is_number(self.l1_ratio, 0, 1):
             raise DataError(f"l1_ratio must be a number from 0 to 1, not {self.l1_ratio!r}.")
         object.__setattr__(self, "l1_ratio", float(self.l1_ratio))
 
