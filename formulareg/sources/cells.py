@@ -27,6 +27,8 @@ MISSING_UNLESS_TEXT = ("None", "Nan")
 TRUE, FALSE = ("TRUE", "True", "true"), ("FALSE", "False", "false")
 TRIED_FIRST = 8  # A cast that fails is slow, so it is tried on a few cells before the rest.
 WHOLE, NUMBER = r"^[-+]?\d+$", r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+NUMBER_TYPES = (pa.int64(), pa.large_string(), pa.float64())  # Each reads those before it.
+HIDDEN_QUOTES = r'^ +"(.*)" *$'  # After a space, Arrow takes them for text.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,6 @@ class Options:
 
         Whole numbers too long for an integer are large_string: as ids, they must stay distinct.
         """
-
         if not date_format and cells.null_count < len(cells):
             with suppress(ValueError):  # Clean numbers need no trimming or look-up.
                 return self._numbers(cells)
@@ -69,7 +70,9 @@ class Options:
 
     def present(self, cells: Any) -> Any:
         """The cells trimmed, and null where they are missing among anything but text."""
-        text = pc.utf8_trim(pc.utf8_trim_whitespace(cells), '" ')
+        if ord('"') in bytes_of(cells)[1]:
+            cells = pc.replace_substring_regex(cells, HIDDEN_QUOTES, r"\1")
+        text = pc.utf8_trim_whitespace(cells)
         words = pa.array((*MISSING, *MISSING_UNLESS_TEXT, *self.na_values))
         return pc.if_else(pc.is_in(text, words), None, text)
 
@@ -83,9 +86,7 @@ class Options:
                 return cell
             if word in (*missing, *self.na_values) or (word != cell and word in MISSING):
                 return None
-            return (
-                word[1:-1] if re.fullmatch(r' +".*" *', cell) else cell
-            )  # A space hid the quotes.
+            return re.sub(HIDDEN_QUOTES, r"\1", cell)
 
         return respelled(cells, spell) if missing or self.na_values or not is_tidy(cells) else cells
 
@@ -171,11 +172,10 @@ def _on_their_clock(times: Any, text: Any) -> Any:
 
 def common_type(a: Any, b: Any) -> Any:
     """The type that reads the cells of both."""
-    numbers = [pa.int64(), pa.large_string(), pa.float64()]
     if a == b or pa.null() in (a, b):
         return b if a == pa.null() else a
-    if a in numbers and b in numbers:
-        return max(a, b, key=numbers.index)
+    if a in NUMBER_TYPES and b in NUMBER_TYPES:
+        return max(a, b, key=NUMBER_TYPES.index)
     if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and bool(a.tz) == bool(b.tz):
         unit = max(a.unit, b.unit, key=["s", "ms", "us", "ns"].index)
         return pa.timestamp(unit, a.tz if a.tz == b.tz else "UTC")

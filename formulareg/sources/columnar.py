@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from itertools import pairwise
@@ -14,7 +15,7 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
-from formulareg.errors import DataError, warn
+from formulareg.errors import DataError, listing, warn
 from formulareg.sources import files as disk
 from formulareg.sources.cells import Options
 from formulareg.sources.convert import from_arrow
@@ -84,10 +85,8 @@ class ColumnarSource(FileSource):
         files = zip(self.schemas, stored, self.files, strict=True)
         example = {s.field(n).type if n in s.names else keys.type: f.path for s, n, f in files}
         kinds = [kind for kind in example if kind != pa.null()] or [pa.null()]
-        coded, ordered = (
-            all(map(pa.types.is_dictionary, kinds)),
-            any(getattr(k, "ordered", 0) for k in kinds),
-        )
+        coded = all(map(pa.types.is_dictionary, kinds))
+        ordered = coded and any(kind.ordered for kind in kinds)
         kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
         schemas = [pa.schema({name: pa.string() if k == pa.string_view() else k}) for k in kinds]
         try:
@@ -99,7 +98,7 @@ class ColumnarSource(FileSource):
             ) from None
         text = kind in (pa.string(), pa.large_string())
         if coded or (text and name in self.coded):
-            return pa.dictionary(pa.int32(), pa.string() if text else kind, coded and ordered), keys
+            return pa.dictionary(pa.int32(), pa.string() if text else kind, ordered), keys
         return kind, keys
 
     def _key_values(self, stored: Sequence[str], as_text: bool) -> Any:
@@ -134,31 +133,30 @@ class ColumnarSource(FileSource):
 
     def _categories(self, name: str, ordered: bool) -> pd.CategoricalDtype:
         """Each part of the files may have only some of them. Their order agrees with every part."""
-        parts, inferred = set(), False
-        for chunk in (
-            each for piece in self.coding(())._pieces([name]) for each in piece[0].chunks
-        ):
-            # Parquet keeps the dictionary of text alone, and a folder's name keeps none.
-            inferred = not hasattr(chunk, "dictionary")
-            levels = chunk.unique().drop_null().sort() if inferred else chunk.dictionary
-            levels = from_arrow(pa.chunked_array([levels]), Spelling(exact=True))
-            parts.add(tuple(levels.tolist()))
-        every = sorted({level for part in parts for level in part})
-        if inferred and ordered and every and isinstance(every[0], str):
-            warn(f"Folders do not keep the order of {name}. Give it as C({name}, levels=[...]).")
-        if all(list(part) == sorted(part) for part in parts):
-            return pd.CategoricalDtype(every, ordered)
-        order: TopologicalSorter[Any] = TopologicalSorter(dict.fromkeys(every, ()))
-        for earlier, later in (pair for part in sorted(parts) for pair in pairwise(part)):
-            order.add(later, earlier)
-        try:
-            return pd.CategoricalDtype(list(order.static_order()), ordered)
-        except CycleError:
-            if ordered:
-                raise DataError(
-                    f"The files order the categories of {name!r} differently. Store one order."
-                ) from None
-            return pd.CategoricalDtype(every)
+        parts: set[tuple[Any, ...]] = set()
+        for piece in self.coding(())._pieces([name]):
+            for chunk in piece[0].chunks:
+                # Parquet keeps the dictionary of text alone, and a folder's name keeps none.
+                stored = hasattr(chunk, "dictionary")
+                levels = chunk.dictionary if stored else chunk.unique().drop_null()
+                levels = from_arrow(pa.chunked_array([levels]), Spelling(exact=True)).tolist()
+                parts |= {tuple(levels)} if stored else set(zip(levels))
+        order = sorted({level for part in parts for level in part})
+        steps = sorted({pair for part in parts for pair in pairwise(part)})
+        if any(later < earlier for earlier, later in steps):
+            sorter: TopologicalSorter[Any] = TopologicalSorter(dict.fromkeys(order, ()))
+            for earlier, later in steps:
+                sorter.add(later, earlier)
+            with suppress(CycleError):
+                order = list(sorter.static_order())
+        place = {level: at for at, level in enumerate(order)}
+        agreed = set(pairwise(order)) <= set(steps) and all(place[a] < place[b] for a, b in steps)
+        if ordered and order[1:] and isinstance(order[0], str) and not agreed:
+            warn(
+                f"The files do not settle the order of {name}, so it is taken as "
+                f"{listing(order)}. To choose it, write C({name}, levels=[...])."
+            )
+        return pd.CategoricalDtype(order, ordered)
 
 
 def _cast(array: Any, kind: Any) -> Any:
@@ -185,7 +183,7 @@ def _batches(file: File, columns: list[str], coded: list[str], rows: int) -> Ite
     from pyarrow import feather
 
     if file.format == "Feather":
-        yield from feather.read_table(file.path, columns or [0]).to_batches(rows)
+        yield from feather.read_table(file.path, columns or None).to_batches(rows)
     else:
         with _parquet(file, coded) as parquet:
             yield from parquet.iter_batches(rows, columns=columns)

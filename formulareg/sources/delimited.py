@@ -6,6 +6,7 @@ import io
 import lzma
 import re
 import zipfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,32 +51,28 @@ class Delimited:
         self.start = mark + sum(map(len, above))
         self.line_end = "\n" if any(line.endswith("\n") for line in lines) else "\r"
         # Where names are quoted so is all text, and a bare NA is surely a missing value.
-        self.quotes_text = all(
-            f'"{name}"' in "".join(above[-1:]) for name in self.layout.names or ()
-        )
+        names_line = "".join(above[-1:])
+        self.quotes_text = all(f'"{name}"' in names_line for name in self.layout.names or ())
 
     def runs(self) -> Iterator[Run]:
         size = min(max(self.file.size // 2 + 1, RUN_BYTES // 16), RUN_BYTES)
         size = min(max(size, COLUMN_BYTES * len(self.header.names)), LONGEST_BYTES)
-        line, run = self.layout.lines + 1, Run(b"", 0)
+        line, last = self.layout.lines + 1, deque[bytes](maxlen=2)
         with self._opened(self.line_end) as text:
             text.read(self.start)
             while rows := (text.read(size) + text.readline()).encode():
                 if b'"' in rows and not self._quotes_pair_up(rows):
                     rows = self._with_quotes_closed(Run(rows, line), text)
-                yield (run := Run(rows, line))
+                yield Run(rows, line)
+                last.append(rows)
                 line += int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord(self.line_end)))
-        refuse_totals(self.file.path, run.text)
+        refuse_totals(self.file.path, list(last))
 
     def cells(self, run: Run, places: Sequence[int], missing: Sequence[str]) -> list[Any]:
         """These columns as Arrow text, with nulls for the `missing` words that are not quoted."""
         columns = self._split(run, places, ())  # Arrow would look up every cell of every column.
-        for at, cells in enumerate(columns):
-            if (
-                missing
-                and _may_have_words(cells)
-                and (absent := pc.is_in(cells, pa.array(missing))).true_count
-            ):
+        for at, cells in enumerate(columns if missing else ()):
+            if _may_have_words(cells) and (absent := pc.is_in(cells, pa.array(missing))).true_count:
                 quoted = (f'"{word}"'.encode() for word in cells.filter(absent).unique())
                 if b'"' in run.text and any(word in run.text for word in quoted):
                     return self._split(run, places, missing)

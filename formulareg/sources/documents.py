@@ -33,7 +33,7 @@ class Sheet:
             raise DataError(f"{file.path} has {grid.shape[1]} columns. Give names= one for each.")
         self.grid = grid[self.layout.lines :]
         last = (",".join(self._written(row)) for row in self.grid[-FIRST_LINES:])
-        refuse_totals(file.path, "\n".join(last).encode())
+        refuse_totals(file.path, ["\n".join(last).encode()])
         # A code such as 01 that the sheet holds as text stays text.
         marked = not (options.decimal or options.thousands)
         texts = (all(isinstance(cell, str) for cell in column) for column in self.grid.T)
@@ -150,7 +150,5 @@ def _stata_labels(file: File, codes: pd.Series) -> dict[Any, str]:
         if not reader.value_labels():
             return {}
         labelled = reader.read(columns=[codes.name]).iloc[:, 0]
-    pairs = (
-        zip(codes.tolist(), labelled.tolist(), strict=True) if labelled.dtype == "category" else ()
-    )
+    pairs = zip(codes, labelled, strict=True) if labelled.dtype == "category" else ()
     return {code: label for code, label in pairs if isinstance(label, str)}

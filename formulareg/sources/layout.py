@@ -84,11 +84,11 @@ class Layout:
         return Header([self.names[0] or "Unnamed: 0", *self.names[1:]])
 
 
-def refuse_totals(place: str, rows: bytes) -> None:
+def refuse_totals(place: str, runs: list[bytes]) -> None:
     """Refuse a last row that is labelled as the total, unless other rows have that label too."""
-    last = rows[-1000:].rstrip(b"\r\n ,;\t|").splitlines()[-1:]
+    last = b"".join(run[-1000:] for run in runs).rstrip(b"\r\n ,;\t|").splitlines()[-1:]
     label = re.match(rb"(?i)[\W]*((grand )?totals?|sum)\W*[,;|\t].*\d", b"".join(last))
-    if label and rows.count(label[1]) == 1:
+    if label and sum(run.count(label[1]) for run in runs) == 1:
         raise DataError(f"The last row of {place} seems to hold totals, and not data. Remove it.")
 
 

@@ -7,14 +7,16 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from formulareg.errors import DataError, listing
 from formulareg.sources import files as disk
-from formulareg.sources.cells import MISSING, NUMBER, Options, common_type, matches
+from formulareg.sources.cells import MISSING, NUMBER, NUMBER_TYPES, Options, common_type, matches
 from formulareg.sources.files import FileSource, in_parallel
 from formulareg.sources.table import Table
 from formulareg.sources.text import Spelling, bytes_of
@@ -48,12 +50,9 @@ class Found:
     def final(self) -> Any:
         if self.kind == pa.null():
             return pa.string() if self.words else pa.float64()
-        if self.kind == pa.large_string():
-            return pa.string()
-        # As in pandas, which names the levels of such a column 1.0 and 2.0.
-        return (
-            pa.float64() if self.kind == pa.int64() and self.gaps and not self.long else self.kind
-        )
+        if self.kind == pa.int64() and self.gaps and not self.long:
+            return pa.float64()  # As in pandas, which names the levels 1.0 and 2.0.
+        return pa.string() if self.kind == pa.large_string() else self.kind
 
 
 class TypedSource(FileSource):
@@ -75,27 +74,20 @@ class TypedSource(FileSource):
         """By the column's place. A format that also reads numbers must fit one column alone."""
         if not isinstance(given, str):
             return dict(zip(self.require(list(given or ())), (given or {}).values(), strict=True))
-        formats = dict.fromkeys(range(len(self.names)), given)
-        if re.match(NUMBER, datetime(2024, 1, 1).strftime(given)):
-            rows = self.parts[0].layout.rows
-            names = [
-                n
-                for at, n in enumerate(self.headers[0].names)
-                if n and self._are_dates(rows, at, given)
-            ]
-            if len(names := [n for n in names if self.names.index(n) not in self.text]) > 1:
-                raise DataError(
-                    f"The format {given!r} fits {listing(names)}, which may also be numbers. Name "
-                    f"the columns that it is for, as in date_format={{{names[0]!r}: {given!r}}}."
-                )
-            return {self.names.index(name): given for name in names}
-        return formats
-
-    def _are_dates(self, rows: list[list[str]], at: int, date_format: str) -> bool:
-        values = self.options.values(
-            pa.array([r[at] for r in rows if r[at:]], pa.string()), date_format
-        )
-        return values is not None and pa.types.is_timestamp(values.type)
+        if not re.match(NUMBER, datetime(2024, 1, 1).strftime(given)):
+            return dict.fromkeys(range(len(self.names)), given)
+        names = []
+        for name, *cells in zip_longest(self.headers[0].names, *self.parts[0].layout.rows):
+            values = self.options.values(pa.array(cells, pa.string()), given)
+            are_dates = values is not None and pa.types.is_timestamp(values.type)
+            if name and are_dates and name not in self.options.text:
+                names.append(name)
+        if names[1:]:
+            raise DataError(
+                f"The format {given!r} fits {listing(names)}, which may also be numbers. Name the "
+                f"columns that it is for, as in date_format={{{names[0]!r}: {given!r}}}."
+            )
+        return self._date_formats(dict.fromkeys(names, given))
 
     def _read_small(self, names: Sequence[str]) -> Table | None:
         if sum(self.found[name].size for name in names if name in self.found) > disk.SMALL_BYTES:
@@ -130,9 +122,7 @@ class TypedSource(FileSource):
         return self._each_run(read)
 
     def _find_types(self, names: Sequence[str]) -> None:
-        if unknown := [
-            name for name in names if name not in self.found and not self._is_text(name)
-        ]:
+        if unknown := [n for n in names if n not in self.found and not self._is_text(n)]:
             deque(self._scan(unknown), maxlen=0)
 
     def _scan(self, names: Sequence[str]) -> Iterator[list[Any]]:
@@ -173,15 +163,11 @@ class TypedSource(FileSource):
             kept = self.spellings[name].kept if name in self.spellings else ()
             values, missing = None, tuple[str, ...]()
             if (kept or column in self.text) and cells.null_count and not part.quotes_text:
-                (cells,), missing = (
-                    part.cells(run, [place], ()),
-                    () if column in self.text else MISSING,
-                )
+                (cells,) = part.cells(run, [place], ())
+                missing = () if column in self.text else MISSING
             elif not (is_text or self._is_text(name)):
                 values = self.options.values(cells, self.formats.get(column))
-            if values is None or (
-                place in part.text_columns and values.type in ("int64", "double", "large_string")
-            ):
+            if values is None or (place in part.text_columns and values.type in NUMBER_TYPES):
                 values = self.options.as_text(cells, kept, missing)
             columns.append((cells, values))
         return columns
@@ -209,20 +195,17 @@ class TypedSource(FileSource):
                 f"{name} has dates that do not fit {self.formats[column]!r}. It starts with "
                 f"{listing(found.first, 3)}. Correct them or date_format=, or use na_values=."
             )
+        first = (cell.strip() for cell in found.first if cell not in MISSING)
         settled = options.decimal or options.thousands or found.kind != "double"
-        if settled or not all(
-            re.match(GROUPED, cell.strip()) for cell in found.first if cell not in MISSING
-        ):
+        if settled or not all(re.match(GROUPED, cell) for cell in first):
             return
         layout = self.parts[0].layout
         cells = (cell for row in layout.rows for cell in row if re.fullmatch(r"-?\d*\.\d+", cell))
         european = layout.delimiter == ";" and all(re.match(GROUPED, cell) for cell in cells)
         if matches(spellings := self._distinct(name), GROUPED):
             # Whoever writes decimals as 1.020 does not write 980 without them.
-            mixed = not matches(spellings, r"\.|^.?.?$") and not matches(
-                spellings, r"[^0]$|^[^.]*$"
-            )
-            if european or mixed:
+            bare, padded = (pc.match_substring_regex(spellings, p) for p in (r"^\d{3}$", r"\..*0$"))
+            if european or (bare.true_count and padded.true_count):
                 shown = sorted(spellings[:1000].to_pylist(), key=len)
                 raise DataError(
                     f"{name} holds {shown[0]!r} and {shown[-1]!r}. If the points group thousands, "
@@ -230,6 +213,7 @@ class TypedSource(FileSource):
                 )
 
     def require_distinct(self, names: Sequence[str]) -> None:
+        point = self.options.decimal or "."
         for name in names:
             if self.find(name) is None or self._is_text(name):
                 continue
@@ -239,9 +223,7 @@ class TypedSource(FileSource):
             spellings, first = self._distinct(name), dict[float, str]()
             numbers = self.options.values(spellings).cast(self._type(name), safe=False)
             for cell, number in zip(spellings.to_pylist(), numbers.to_pylist(), strict=True):
-                code = re.sub(
-                    rf"^\+|[{self.options.decimal or '.'}]0*$", "", cell
-                )  # 1.0 is just 1.
+                code = re.sub(rf"^\+|[{point}]0*$", "", cell)  # 1.0 is just 1.
                 if number is not None and first.setdefault(number, code) != code:
                     raise DataError(
                         f"{name} has the codes {first[number]!r} and {cell!r}, which are one "
@@ -250,9 +232,8 @@ class TypedSource(FileSource):
                     )
 
     def stray_text(self, name: str) -> list[str]:
-        first = (
-            self.found[name].first if self._type(name) == pa.string() and name in self.found else ()
-        )
+        is_text = name in self.found and self._type(name) == pa.string()
+        first = self.found[name].first if is_text else ()
         if not first or self.options.values(pa.array(first)) is None:
             return []
         cells = self._distinct(name)

@@ -207,3 +207,10 @@ def test_a_missing_extra_says_how_to_install_it(d, tmp_path, monkeypatch):
 def test_a_damaged_file(kind, write):
     with pytest.raises(fr.DataError, match="Cannot read"):
         fr.fit("y ~ x", write("y,x\n1,2\n", f"data.{kind}"))
+
+
+def test_an_order_that_the_files_do_not_keep(d, tmp_path):
+    frame = d.assign(g=pd.Categorical(d.g, ["c", "a", "b"], ordered=True))
+    frame.to_parquet(tmp_path, partition_cols=["g"])
+    with pytest.warns(fr.FormularegWarning, match="do not settle the order of g"):
+        fr.fit("y ~ g", tmp_path)

@@ -168,6 +168,11 @@ def test_a_quote_inside_a_field_is_text(write, size):
     assert column(write(rows(['5" disk', '"a,b"', ' "c"']))).tolist() == ['5" disk', "a,b", "c"]
 
 
+def test_inches_are_not_numbers(write):
+    assert column(write(rows(['5"', '12"']))).tolist() == ['5"', '12"']
+    assert column(write(rows([' "5"', ' "12" ']))).tolist() == [5, 12]
+
+
 def test_the_world_banks_title(write, size):
     text = (
         '\ufeff"Data Source","World Development Indicators",\n\n'
