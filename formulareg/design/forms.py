@@ -80,6 +80,8 @@ class Form:
         try:
             if self.content in _DATES and found.content == "text":
                 series = pd.to_datetime(series.astype(object), format="ISO8601")
+            elif self.content == _DURATIONS and found.content == "text" and _have_units(series):
+                series = pd.to_timedelta(series.astype(object))
             elif found.kind == "category" and found.content in (*_DATES, _DURATIONS):
                 series = series.astype(series.dtype.categories.dtype)
             found = Form.of(series, False)
@@ -121,6 +123,11 @@ class Form:
 
 
 _PLAIN = {kind: Form(kind, content) for kind, content in _CONTENTS.items()}  # type: ignore[arg-type]
+
+
+def _have_units(text: pd.Series) -> bool:
+    """As pandas writes durations. It would take a bare number for nanoseconds."""
+    return bool(text.dropna().astype(str).str.contains(":|days").all())
 
 
 def _are_long_ids(text: pd.Series) -> bool:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from patsy.util import SortAnythingKey
 
 from formulareg.errors import DataError, did_you_mean, listing
@@ -106,4 +107,20 @@ def position_of(level: Any, levels: list[Any] | tuple[Any, ...], name: str) -> i
 
 def level_numbers(categories: Categories, numbering: dict[Any, int]) -> Ints:
     """For each code of these values, the number of its level, or -1. The last entry serves -1."""
-    return np.fromiter(chain(map(numbering.get, categories.distinct, repeat(-1)), [-1]), np.intp)
+    distinct, example = categories.distinct, next(iter(numbering), None)
+    numbers = np.fromiter(chain(map(numbering.get, distinct, repeat(-1)), [-1]), np.intp)
+    if isinstance(example, float | pd.Period):
+        for code in np.flatnonzero(numbers[:-1] < 0):
+            numbers[code] = numbering.get(_as_stored_elsewhere(distinct[code], example), -1)
+    return numbers
+
+
+def _as_stored_elsewhere(value: Any, level: float | pd.Period) -> Any:
+    """A CSV file holds a float32 by its shortest digits, and a period as its start."""
+    if isinstance(level, pd.Period) and isinstance(value, pd.Timestamp) and value.tz is None:
+        period = value.to_period(level.freq)
+        return period if period.start_time == value else None
+    if not isinstance(value, float) or not np.isfinite(value) or value.is_integer():
+        return None
+    widened, shortest = float(np.float32(value)), float(str(np.float32(value)))
+    return {widened: shortest, shortest: widened}.get(value)

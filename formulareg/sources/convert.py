@@ -96,9 +96,11 @@ def _tidied(text: Any, spelling: Spelling) -> Any:
 
 def _from_objects(array: Any, spelling: Spelling) -> Any:
     objects = np.asarray(array, dtype=object)
+    inferred = pd.Series(objects, copy=False)
+    if isinstance(inferred.array, pd.arrays.ArrowStringArray):  # Arrow finds levels far sooner.
+        return converted(inferred.array, spelling)
     if (kind := kind_of(objects)) == "time":
-        times = pd.Series(objects).infer_objects()
-        return (as_times(times) if times.dtype == object else times).array
+        return (as_times(inferred) if inferred.dtype == object else inferred).array
     try:
         distinct = set(objects.tolist())
     except TypeError:  # Lists and the like, which are refused if a term uses them.

@@ -36,7 +36,7 @@ class Layout:
         found = (
             cls.of_rows(_split(lines, mark, options.skip or 0), options, mark) for mark in marks
         )
-        best = max(found, key=cls._run)
+        best = max(found, key=cls._fit)
         if best.names is None or best.names[1:] or best.delimiter == plain:
             return best
         return cls.of_rows(_split(lines, plain, options.skip or 0), options, plain)
@@ -68,9 +68,11 @@ class Layout:
         names = (rows[at] + [""] * width)[:width] if rows[at][1:] and fits(rows[at]) else rows[at]
         return cls(names, list(by_line)[at], rows[at + 1 :], delimiter)
 
-    def _run(self) -> int:
+    def _fit(self) -> tuple[int, int]:
+        """A wrong delimiter leaves quotes in the names."""
         width = len(self.names or self.rows[0]) if self.rows else len(self.names or ())
-        return (width > 1) * (1 + len(list(takewhile(lambda row: len(row) == width, self.rows))))
+        run = 1 + len(list(takewhile(lambda row: len(row) == width, self.rows)))
+        return run * (width > 1), -"".join(self.names or ()).count('"')
 
     def header(self, path: str) -> Header:
         if self.names is None:
@@ -104,7 +106,7 @@ def _split(lines: list[str], delimiter: str, skip: int) -> dict[int, Row]:
 
 def _filled(row: Row) -> int:
     """The first cell always counts, since an index has no name."""
-    return 1 + sum(map(bool, row[1:]))
+    return 1 + sum(cell not in MISSING for cell in row[1:])
 
 
 def _is_data(row: Row, below: list[Row], first: bool) -> bool:

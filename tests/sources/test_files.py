@@ -212,6 +212,8 @@ def test_levels_that_look_like_numbers_can_be_read_as_text(write, size):
 
 def test_a_name_may_hold_another_delimiter(write):
     assert open_source(write("y;weight, kg\n1;2\n3;4\n")).names == ("y", "weight, kg")
+    assert open_source(write('"y","a;b"\n1,"c;d"\n')).names == ("y", "a;b")
+    assert open_source(write("y,x,\nNA,NA,a\n1,2,\n")).names == ("y", "x")
 
 
 @pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst", "zip"])

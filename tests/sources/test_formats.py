@@ -214,3 +214,19 @@ def test_an_order_that_the_files_do_not_keep(d, tmp_path):
     frame.to_parquet(tmp_path, partition_cols=["g"])
     with pytest.warns(fr.FormularegWarning, match="do not settle the order of g"):
         fr.fit("y ~ g", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("term", "values"),
+    [
+        ("C(v)", np.float32([0.1, 0.2] * 4)),
+        ("C(v)", pd.period_range("2024-01", periods=2, freq="M").repeat(4)),
+        ("v", pd.to_timedelta(range(8), unit="h")),
+        ("v", pd.date_range("2024-01-01", periods=8, tz="Asia/Tokyo")),
+        ("v", ["true", "false", None, "true"] * 2),
+    ],
+)
+def test_a_model_scores_the_csv_file_of_its_frame(term, values, d, write):
+    frame = d.assign(v=values)
+    result = fr.fit(f"y ~ {term}", frame)
+    assert_allclose(result.predict(write(frame.to_csv())), result.predict(frame))
