@@ -13,8 +13,8 @@ from formulareg.design.columns import term_name
 from formulareg.errors import DataError, check_choice, warn
 from formulareg.formula.parse import Term
 from formulareg.inference.fit import Fit
-from formulareg.inference.hypotheses import MAX_JOINT, selector
-from formulareg.inference.uncertainty import Uncertainty
+from formulareg.inference.hypotheses import MAX_JOINT
+from formulareg.inference.uncertainty import Df, Uncertainty, selector
 from formulareg.numerics.tails import f_tail
 
 RobustErrors = Callable[[Fit], Uncertainty]
@@ -74,10 +74,15 @@ def anova(
     statistic = wald / np.where(df > 0, df, np.nan)
     if robust and uncertainty.testable and np.isnan(statistic[df > 0]).any():
         warn(f"Some terms cannot be tested with {uncertainty.label}: their F is NaN.")
+    within: Df = uncertainty.df
+    if uncertainty.varying_df:
+        own = (design.spans[term][~solution.span.aliased[design.spans[term]]] for term in terms)
+        within = np.array([uncertainty.df_of_all(selector(c, len(solution.coef))) for c in own])
     columns = {
         "df": [*df, df_resid],
+        **({"df_resid": np.append(within, np.nan)} if uncertainty.varying_df else {}),
         "sum_sq": [*sum_sq, solution.ssr],
         "F": [*statistic, np.nan],
-        "PR(>F)": [*f_tail(statistic, df, uncertainty.df), np.nan],
+        "PR(>F)": [*f_tail(statistic, df, within), np.nan],
     }
     return pd.DataFrame(columns, index=[*map(term_name, terms), "Residual"], dtype=float)

@@ -12,7 +12,8 @@ import pandas as pd
 from formulareg.design.columns import term_name
 from formulareg.formula.parse import Term
 from formulareg.inference.fit import Fit
-from formulareg.inference.hypotheses import MAX_JOINT, selector
+from formulareg.inference.hypotheses import MAX_JOINT
+from formulareg.inference.uncertainty import selector
 from formulareg.numerics.gram import Basis, cross_products
 
 

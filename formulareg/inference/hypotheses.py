@@ -11,8 +11,8 @@ import pandas as pd
 import patsy
 
 from formulareg.errors import DataError, FormulaError, did_you_mean, listing
-from formulareg.inference.uncertainty import Uncertainty, standard_errors
-from formulareg.numerics.arrays import Floats, Ints, Matrix, sparse
+from formulareg.inference.uncertainty import Uncertainty, selector, standard_errors
+from formulareg.numerics.arrays import Floats, Ints, Matrix
 from formulareg.numerics.tails import f_tail
 from formulareg.solvers.solution import LinearSolution
 
@@ -26,23 +26,16 @@ class WaldTest:
 
     hypothesis: str
     statistic: float
-    df: tuple[int, int]
+    df: tuple[int, float]
     pvalue: float
     estimate: Floats
     std_error: Floats
 
     def __repr__(self) -> str:
         return (
-            f"{self.hypothesis}: F({self.df[0]}, {self.df[1]}) = {self.statistic:.4g}, "
+            f"{self.hypothesis}: F({self.df[0]}, {round(self.df[1], 2)}) = {self.statistic:.4g}, "
             f"p = {self.pvalue:.4g}"
         )
-
-
-def selector(columns: Ints, width: int) -> Matrix:
-    """(c, p): the contrasts that pick these coefficients."""
-    if width > 500:
-        return sparse().eye_array(width, format="csr")[columns]
-    return np.eye(width)[columns]
 
 
 def wald_f(uncertainty: Uncertainty, contrasts: Matrix, differences: Floats) -> float:
@@ -88,7 +81,8 @@ def test(
     contrasts = weights @ selector(columns, len(names))
     estimate = contrasts @ solution.coef - targets
     errors = standard_errors(uncertainty.covariance.of_contrasts(contrasts).diagonal())
-    statistic, df = wald_f(uncertainty, contrasts, estimate), (len(targets), uncertainty.df)
+    statistic = wald_f(uncertainty, contrasts, estimate)
+    df = len(targets), uncertainty.df_of_all(contrasts)
     if np.isnan(statistic) and uncertainty.testable and np.isfinite(errors).all():
         raise DataError(
             f"The covariance of these {df[0]} hypotheses is singular, as when there are no more "

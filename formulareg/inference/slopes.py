@@ -86,7 +86,8 @@ def slopes(
     if uncertainty is None:
         return pd.DataFrame({"estimate": estimates}, index=index)
     errors = standard_errors(uncertainty.covariance.of_rows(_as_block(contrasts)))
-    return uncertainty.table(estimates, np.where(np.isnan(estimates), np.nan, errors), alpha, index)
+    errors = np.where(np.isnan(estimates), np.nan, errors)
+    return uncertainty.table(estimates, errors, alpha, index, uncertainty.df_of(contrasts))
 
 
 def _as_block(contrasts: Floats) -> Block:

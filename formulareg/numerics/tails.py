@@ -8,13 +8,13 @@ import numpy as np
 from scipy import special
 
 
-def t_two_sided(statistic: Any, df: float) -> Any:
+def t_two_sided(statistic: Any, df: Any) -> Any:
     return 2 * special.stdtr(df, -np.abs(statistic))
 
 
-def t_critical(alpha: float, df: float) -> float:
+def t_critical(alpha: float, df: Any) -> Any:
     """The half-width, in standard errors, of an interval that misses a share alpha."""
-    return float(-special.stdtrit(df, alpha / 2))
+    return -special.stdtrit(df, alpha / 2)
 
 
 def f_tail(statistic: Any, df_between: Any, df_within: Any) -> Any:

@@ -33,7 +33,7 @@ def coefficients(result: Subject, column_sds: Callable[[], Floats], alpha: float
         shown = np.sort(shown[np.argsort(-sizes)[:MOST_COEFFICIENTS]])
     if (uncertainty := result.uncertainty) is not None:
         errors = standard_errors(uncertainty.covariance.diagonal(shown))
-        margins = uncertainty.half_widths(errors, alpha)
+        margins = uncertainty.half_widths(errors, alpha, uncertainty.df_of_columns(shown))
         notes.insert(0, f"{100 * (1 - alpha):g}% intervals, {uncertainty.label}")
     (ax,) = canvas.panels(ax, size=(7, 1.8 + 0.25 * len(shown)))
     canvas.title(ax, heading(result), notes)

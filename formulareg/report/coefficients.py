@@ -7,11 +7,18 @@ from collections.abc import Mapping
 import pandas as pd
 
 from formulareg.numerics.arrays import Floats, Ints
-from formulareg.report.numbers import number, p_value, statistic
+from formulareg.report.numbers import degrees_of_freedom, number, p_value, statistic
 
-HEADER = ("", "Estimate", "Std. error", "t", "p", "2.5%", "97.5%")
-WIDTHS = (11, 12, 8, 8, 11, 11)
-_FORMATS = {"statistic": statistic, "pvalue": p_value}
+COLUMNS = {  # The heading and the least width of each.
+    "estimate": ("Estimate", 11),
+    "std_error": ("Std. error", 12),
+    "statistic": ("t", 8),
+    "df": ("df", 7),
+    "pvalue": ("p", 8),
+    "lower": ("2.5%", 11),
+    "upper": ("97.5%", 11),
+}
+_FORMATS = {"statistic": statistic, "pvalue": p_value, "df": degrees_of_freedom}
 
 
 def rows(

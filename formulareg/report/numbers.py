@@ -32,3 +32,7 @@ def p_clause(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def degrees_of_freedom(df: float) -> str:
+    return "NaN" if math.isnan(df) else f"{df:.{int(df < 999.95)}f}"

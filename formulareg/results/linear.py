@@ -18,7 +18,7 @@ from formulareg.errors import DataError, check_alpha
 from formulareg.inference import bootstrap, hypotheses, robust, slopes
 from formulareg.inference.hypotheses import WaldTest
 from formulareg.inference.risk import Risk
-from formulareg.inference.uncertainty import Uncertainty, standard_errors
+from formulareg.inference.uncertainty import Df, Uncertainty, selector, standard_errors
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
@@ -149,10 +149,10 @@ class LinearResult(Result[Linear]):
         columns = listed_columns(record, self.uncertainty)
         return Report(
             about=about,
-            header=coefficients.HEADER[: len(columns) + 1],
+            header=["", *(coefficients.COLUMNS[key][0] for key in columns)],
             sections=[coefficients.rows(record.names, record.listed, columns, record.folded)],
             figures=figures,
-            widths=coefficients.WIDTHS[: len(columns)],
+            widths=[coefficients.COLUMNS[key][1] for key in columns],
         )
 
 
@@ -165,7 +165,7 @@ def listed_columns(
     if uncertainty is None:
         return {"estimate": estimates}
     errors = standard_errors(uncertainty.covariance.diagonal(listed))
-    return uncertainty.columns(estimates, errors, 0.05)
+    return uncertainty.columns(estimates, errors, 0.05, uncertainty.df_of_columns(listed))
 
 
 class InferentialResult(LinearResult[Linear]):
@@ -188,7 +188,7 @@ class InferentialResult(LinearResult[Linear]):
     def pvalues(self) -> pd.Series:
         """Two-sided, from the t distribution."""
         statistics = self.uncertainty.statistics(self._estimates, self._errors)
-        return self._by_column(t_two_sided(statistics, self.uncertainty.df))
+        return self._by_column(t_two_sided(statistics, self._df))
 
     @figure("AIC", 1, row=6)
     def aic(self) -> float:
@@ -201,7 +201,7 @@ class InferentialResult(LinearResult[Linear]):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower and upper bounds, in the columns 0 and 1."""
-        half = self.uncertainty.half_widths(self._errors, alpha)
+        half = self.uncertainty.half_widths(self._errors, alpha, self._df)
         bounds = np.column_stack([self._estimates - half, self._estimates + half])
         return pd.DataFrame(bounds, index=self.record.names.view())
 
@@ -214,19 +214,26 @@ class InferentialResult(LinearResult[Linear]):
                 f"{len(aliased) ** 2 * 8 / 1e9:,.1f} GB; the limit is {MAX_COVARIANCE_WIDTH:,} "
                 "coefficients. Use bse for their errors, and test() for combinations."
             )
-        everything = hypotheses.selector(np.arange(len(aliased)), len(aliased))
+        everything = selector(np.arange(len(aliased)), len(aliased))
         matrix = self.uncertainty.covariance.of_contrasts(everything)
         matrix[aliased] = matrix[:, aliased] = np.nan
         return pd.DataFrame(matrix, self.record.names.view(), self.record.names.view(), copy=False)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each coefficient: estimate, std_error, statistic, pvalue, lower and upper."""
+        """A row for each coefficient: estimate, std_error, statistic, pvalue, lower and upper.
+
+        Where each has degrees of freedom of its own, they are in df.
+        """
         index = self.record.names.rename("term")
-        return self.uncertainty.table(self._estimates, self._errors, alpha, index)
+        return self.uncertainty.table(self._estimates, self._errors, alpha, index, self._df)
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
         """The joint F test of linear hypotheses, such as "TV = radio" or "a = 0, b + 2*c = 1"."""
         return hypotheses.test(hypotheses_text, self.record.names, self._solution, self.uncertainty)
+
+    @cached_property
+    def _df(self) -> Df:
+        return self.uncertainty.df_of_columns()
 
     @cached_property
     def _errors(self) -> Floats:
@@ -262,7 +269,12 @@ class InferentialResult(LinearResult[Linear]):
                 if isinstance(rows, Unseen):  # A new level has an effect of its own.
                     variances += rows.variance_between_levels(solution.coef)
             fit = prediction(solution, rows)
-            half = uncertainty.half_widths(standard_errors(variances), alpha)
+            df = (
+                uncertainty.df_of_rows(rows)
+                if isinstance(rows, Block)
+                else uncertainty.df_of_rows(rows.block, rows.mixing)
+            )
+            half = uncertainty.half_widths(standard_errors(variances), alpha, df)
             return np.array([fit, fit - half, fit + half])
 
         return measure, weights if interval == "prediction" else None
@@ -275,4 +287,5 @@ class InferentialResult(LinearResult[Linear]):
         )
 
     def _error_facts(self) -> list[str]:
-        return [self.uncertainty.label, f"t({self.uncertainty.df})"]
+        errors = self.uncertainty
+        return [errors.label, "Satterthwaite's df" if errors.varying_df else f"t({errors.df})"]

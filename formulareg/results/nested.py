@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulareg.errors import DataError
 from formulareg.inference import hypotheses, nested
-from formulareg.inference.uncertainty import Uncertainty
+from formulareg.inference.uncertainty import Uncertainty, selector
 from formulareg.numerics.tails import f_tail
 from formulareg.record import Record
 from formulareg.solvers.least_squares import LeastSquaresSolution
@@ -26,9 +26,9 @@ def f_tests(fits: Sequence[tuple[Record[LeastSquaresSolution], Uncertainty]]) ->
     for (smaller, _), (larger, uncertainty) in pairwise(fits):
         df = added_rank(smaller, larger)
         gain = max(smaller.solution.ssr - larger.solution.ssr, 0.0)
-        statistic, df_within = gain / df / scale if df else np.nan, df_resid
+        statistic, df_within = gain / df / scale if df else np.nan, float(df_resid)
         if df and larger.model.cov_type not in (None, "nonrobust"):
-            statistic, df_within = wald_f(smaller, larger, uncertainty), uncertainty.df
+            statistic, df_within = wald_f(smaller, larger, uncertainty)
         tests.append((df, gain, statistic, f_tail(statistic, df, df_within)))
     columns = ["df_resid", "ssr", "df_diff", "ss_diff", "F", "PR(>F)"]
     return pd.DataFrame(np.hstack([figures, tests]), [r.model.formula for r, _ in fits], columns)
@@ -59,8 +59,8 @@ def added_rank(smaller: Record[LinearSolution], larger: Record[LinearSolution]) 
 
 def wald_f(
     smaller: Record[LinearSolution], larger: Record[LinearSolution], uncertainty: Uncertainty
-) -> float:
-    """The test that the larger model's further columns are zero."""
+) -> tuple[float, float]:
+    """The test that the larger model's further columns are zero, and its denominator's df."""
     span = larger.solution.span
     added = (~span.aliased & ~larger.names.isin(smaller.names)).nonzero()[0]
     same_offsets = smaller.schema.offsets == larger.schema.offsets
@@ -69,5 +69,6 @@ def wald_f(
             "With robust errors, the larger model must be the smaller one plus further columns. "
             "Use test() on the larger, or with_cov('nonrobust') for the classical test."
         )
-    contrasts = hypotheses.selector(added, len(span.aliased))
-    return hypotheses.wald_f(uncertainty, contrasts, larger.solution.coef[added])
+    contrasts = selector(added, len(span.aliased))
+    statistic = hypotheses.wald_f(uncertainty, contrasts, larger.solution.coef[added])
+    return statistic, uncertainty.df_of_all(contrasts)

@@ -66,7 +66,7 @@ class Bootstrap(Summarised):
         return Report(
             title=f"Bootstrap: {len(self._samples):,} resamples of {self._unit}",
             about=["percentile intervals"],
-            header=[*coefficients.HEADER[:3], *coefficients.HEADER[-2:]],
+            header=["", "Estimate", "Std. error", "2.5%", "97.5%"],
             sections=[coefficients.rows(self._params.index, self._listed, columns, self._folded)],
             notes=notes,
         )

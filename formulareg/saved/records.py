@@ -14,6 +14,7 @@ from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
 from formulareg.formula.expression import Expression
 from formulareg.inference.risk import Likelihood, Risk
+from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.covariance import Covariance, LevelCovariance
@@ -61,7 +62,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "aliasing": (Span, _keys("aliased", null_vectors="probes")),
     "covariance": (Covariance, _keys("lift core scale rounding unsupported", of_levels="absorbed")),
     "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags")),
-    "errors": (Uncertainty, _keys("covariance df label testable notes")),
+    "errors": (Uncertainty, _keys("covariance df label testable notes varying_df")),
+    "satterthwaite": (Satterthwaite, _keys("covariance changes")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
     "likelihood": (Likelihood, _keys("variance distribution", llf="log")),
     "least_squares": (
