@@ -56,6 +56,10 @@ class DataError(FormularegError, ValueError):
     """The data, or a setting applied to them, cannot give a sound answer."""
 
 
+class SeparationError(DataError):
+    """The terms predict every response perfectly, so no coefficient is finite."""
+
+
 class ConvergenceError(FormularegError, RuntimeError):
     """An iterative method moved away from the answer."""
 

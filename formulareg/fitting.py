@@ -20,7 +20,8 @@ from formulareg.design.frame import Roles
 from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
 from formulareg.errors import DataError, FormulaError, check_choice, check_whole, our_name, warn
 from formulareg.formula import scope
-from formulareg.methods import METHODS, AnyResult
+from formulareg.methods import METHODS, AnyResult, method_of
+from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
 from formulareg.recipe import SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
 from formulareg.record import Record
@@ -44,7 +45,8 @@ class Model(Recipe[AnyResult]):
                 f"The formula must be text, as in fit('y ~ x', df), not {type(formula).__name__}."
             )
         given: dict[str, Any] = dict(arguments)
-        method, env = "ols" if method is None else method, given.pop("env", None)
+        method, env = _implied(given) if method is None else method, given.pop("env", None)
+        _refuse_family_as_method(method)
         check_choice("method", method, METHODS)
         if env is not None and not isinstance(env, Mapping):
             raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
@@ -60,11 +62,12 @@ class Model(Recipe[AnyResult]):
 
     def _check(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise", "fill"))
+        method = method_of(self)
         if self.method == "wls" and self.weights is None and self.freq_weights is None:
             raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
         if self.cov_type is not None:
             check_choice("cov_type", self.cov_type, get_args(CovType))
-            if self.cov_type != "cluster" and not METHODS[self.method].robust:
+            if self.cov_type != "cluster" and not method.robust:
                 raise DataError(
                     f"method={self.method!r} takes no cov_type. For a linear method, use "
                     "result.bootstrap()."
@@ -85,6 +88,8 @@ class Model(Recipe[AnyResult]):
             arguments = {n: v for n, v in arguments.items() if n not in vars(self.options)}
         if "formula" in changes and not isinstance(self.env, scope.Restricted):
             arguments["env"] = scope.capture(changes["formula"], None) | dict(self.env)
+        if self.method in ("ols", "wls") and changes.get("family"):
+            del arguments["method"]
         arguments.update(changes)
         return type(self)(**arguments)
 
@@ -98,7 +103,7 @@ class Model(Recipe[AnyResult]):
         return hash((self.formula, self.method))
 
     def __repr__(self) -> str:
-        defaults = SETTINGS | {"method": "ols"} | _option_defaults(self.method)
+        defaults = SETTINGS | {"method": _implied(vars(self))} | _option_defaults(self.method)
         shown = [repr(self.formula)]
         for name, value in self.arguments().items():
             if name not in ("formula", "env") and not _same(value, defaults.get(name)):
@@ -125,16 +130,18 @@ class Model(Recipe[AnyResult]):
             column("freq_weights=", self.freq_weights),
             tuple(column("cluster=" + "'" * way, each) for way, each in enumerate(self.clusters)),
             self.missing,
+            family=self.distribution,
         )
         return gather(self.formula, open_source(data), self.env, roles, vectors)
 
     def solve(self, rows: Rows) -> Sequence[Solution]:
         """A solution for each output of rows that are already encoded."""
-        method = METHODS[self.method]
-        return method.solve(rows if method.has_link else rows.less_offset(), self.options)
+        method = method_of(self)
+        rows = rows if method.has_link else rows.less_offset()
+        return method.solve(rows, self.options, *[self.distribution] * bool(method.families))
 
     def fit_inputs(self, inputs: Inputs) -> AnyResult:
-        method = METHODS[self.method]
+        method = method_of(self)
         if inputs.table is None and method.needs_memory:
             raise DataError(
                 f"method={self.method!r} cannot work on data that are read in chunks, because "
@@ -171,6 +178,18 @@ class Model(Recipe[AnyResult]):
         model = copy.copy(self)
         model.__dict__["env"] = type(self.env)(inputs.names | vectors)  # type: ignore[call-arg]
         return model
+
+
+def _implied(given: Mapping[str, Any]) -> MethodName:
+    """The method, where none is named."""
+    return "ols" if given.get("family") is None else "glm"
+
+
+def _refuse_family_as_method(method: object) -> None:
+    if isinstance(method, str) and method not in METHODS:
+        name = method.casefold()
+        if call := f"family={name!r}" if name in FAMILY_LINKS else OTHERS_NAMES.get(name):
+            raise DataError(f"{method!r} is no method. Leave it out, and pass {call}.")
 
 
 def _own_clusters(cluster: Any) -> Any:
@@ -223,7 +242,11 @@ def fit(
     data: a pandas, Polars or Arrow table, a dict of columns, a Dask DataFrame, a function that
         returns a fresh iterator of tables, or the path or glob of CSV, Parquet, Feather, Excel,
         Stata, SPSS or SAS files.
-    method: one of those below, each shown with its own options. By default, "ols".
+    method: one of those below, each shown with its own options. By default "ols", or "glm"
+        with a family.
+    family, link: "binomial" (link "logit", "probit" or "cloglog"), "poisson", "quasibinomial",
+        "quasipoisson", "negative_binomial" (with `theta`, or else it is fitted), "gamma" ("log" or
+        "inverse"), "tweedie" (with `power`) or "gaussian" ("identity" or "log").
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
         column's name, an array (matched by position) or a Series (matched by index).
     cov_type: "HC0" to "HC3", or "HAC" with `lags`. `cluster`, one column or two, clusters them.
@@ -248,7 +271,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     Its formula may run only formulareg's vocabulary and what `env` holds.
     """
     records = saved.load(path, env or {}, Model)
-    return several([METHODS[record.model.method].result(record) for record in records])
+    return several([method_of(record.model).result(record) for record in records])
 
 
 def design_matrices(

@@ -10,13 +10,22 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, U
 from numpy.typing import ArrayLike
 
 from formulareg.design.training import Inputs
+from formulareg.errors import DataError
+from formulareg.numerics.families import GAUSSIAN, Family, family_of
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.solution import Solution
 
 Fitted = TypeVar("Fitted", covariant=True)
 Column: TypeAlias = str | ArrayLike  # A name, an array (by position) or a Series (by index).
 CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
-MethodName = Literal["ols", "wls", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net"]
+MethodName = Literal[
+    "ols", "wls", "glm", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net"
+]
+FamilyName = Literal[
+    "gaussian", "binomial", "quasibinomial", "poisson", "quasipoisson", "negative_binomial",
+    "gamma", "tweedie",
+]  # fmt: skip
+LinkName = Literal["identity", "log", "inverse", "logit", "probit", "cloglog"]
 
 
 class Arguments(TypedDict, total=False):
@@ -30,6 +39,10 @@ class Arguments(TypedDict, total=False):
     missing: Literal["drop", "raise", "fill"]
     env: Mapping[str, object] | None
     progress: bool | None
+    family: FamilyName | None
+    link: LinkName | None
+    theta: float | None
+    power: float | None
     q: float
     k: int | Literal["cv"]
     standardize: bool
@@ -65,6 +78,20 @@ class Recipe(ABC, Generic[Fitted]):
     lags: int | None = None
     missing: str = "drop"
     progress: bool | None = None
+    family: FamilyName | None = None
+    link: LinkName | None = None
+    theta: float | None = None
+    power: float | None = None
+
+    @property
+    def distribution(self) -> Family:
+        """The family with its link, as solvers take it."""
+        given = (self.family, self.link, self.theta, self.power)
+        if all(each is None for each in given):
+            return GAUSSIAN
+        if self.family is None:
+            raise DataError("link=, theta= and power= describe a family. Pass family= too.")
+        return family_of(self.family, self.link, self.theta, self.power)
 
     @property
     def clusters(self) -> tuple[Column, ...]:

@@ -38,7 +38,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         formula: str = "~ .",
-        method: str = "ols",
+        method: str | None = None,
         *,
         weights: str | None = None,
         freq_weights: str | None = None,
@@ -48,12 +48,17 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         missing: str = "drop",
         env: dict[str, Any] | None = None,
         progress: bool | None = None,
+        family: str | None = None,
+        link: str | None = None,
+        theta: float | None = None,
+        power: float | None = None,
         **options: Any,
     ) -> None:
         self.formula, self.method = formula, method
         self.weights, self.freq_weights = weights, freq_weights
         self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
         self.missing, self.env, self.progress = missing, env, progress
+        self.family, self.link, self.theta, self.power = family, link, theta, power
         self._options = options  # As scikit-learn asks, they are checked at the fit.
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any, get_args
 
 import formulareg
 from formulareg.methods import METHODS
-from formulareg.recipe import CovType
+from formulareg.recipe import CovType, FamilyName, LinkName
+from formulareg.results.base import Scale
 from formulareg.sources.cells import Options
 
 FILE_OPTIONS = [option.name for option in fields(Options)]
@@ -36,12 +37,13 @@ def parser() -> ArgumentParser:
     fit = command("fit", "Fit a model and print its summary.", "formula", help=example)
     fit.add_argument("--save", metavar="FILE", help="save the model as JSON")
     fit.add_argument("--plot", metavar="FILE", help="draw the residual plots to a PNG, PDF or SVG")
-    fit.add_argument("--check", action="store_true", help="test the assumptions of least squares")
+    fit.add_argument("--check", action="store_true", help="test the fit's assumptions")
     fit.add_argument("--validate", action="store_true", help="compare with statsmodels")
 
     predict = command("predict", "Write predictions as CSV.", "model", help="a file from --save")
     predict.add_argument("--interval", choices=("confidence", "prediction"))
     predict.add_argument("--alpha", type=float, default=0.05, help="0.05 gives 95%% intervals")
+    predict.add_argument("--scale", choices=get_args(Scale), default="response")
     predict.add_argument("--weights", metavar="COLUMN", help="for a prediction interval")
     predict.add_argument(
         "--unseen", choices=("raise", "average", "nan"), default="raise", help="new levels"
@@ -90,10 +92,14 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
     repeat = "; repeat it to try each on every formula" * several
     group.add_argument(
         "--method",
-        choices=METHODS,
+        metavar="NAME",
         action="append" if several else "store",
-        help=f"default: ols{repeat}",
+        help=f"{', '.join(METHODS)}; default: ols, or glm with a family{repeat}",
     )
+    group.add_argument("--family", metavar="NAME", help=", ".join(get_args(FamilyName)))
+    group.add_argument("--link", choices=get_args(LinkName))
+    group.add_argument("--theta", type=float, help="for negative_binomial; default: fitted")
+    group.add_argument("--power", type=float, help="for tweedie; default: 1.5")
     group.add_argument("--weights", metavar="COLUMN", help="precision weights")
     group.add_argument("--freq-weights", metavar="COLUMN", help="how many times each row appears")
     group.add_argument("--cov-type", choices=get_args(CovType))

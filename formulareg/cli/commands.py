@@ -56,7 +56,8 @@ class Call:
 
     def models(self, formulas: list[str]) -> list[fr.Model]:
         """Each formula under each method, with the options that belong to that method."""
-        methods, owners = getattr(self.arguments, "method", "ols"), option_owners()
+        implied = "glm" if hasattr(self.arguments, "family") else "ols"
+        methods, owners = getattr(self.arguments, "method", implied), option_owners()
         methods = [methods] if isinstance(methods, str) else methods
         options, settings = self.given(owners), self.given(SETTINGS)
         for name in options:
@@ -94,7 +95,7 @@ def fit(call: Call) -> int:
     if plot and Path(plot).suffix.lower() not in _PLOT_FORMATS:
         raise DataError(f"--plot {plot}: the name must end in one of {listing(_PLOT_FORMATS)}.")
     if arguments.check and not hasattr(METHODS[model.method].result, "check"):
-        raise DataError("--check belongs to --method ols or wls.")
+        raise DataError("--check belongs to --method ols, wls or glm.")
     result = model.fit(data)
     if save:
         result.save(save)
@@ -131,7 +132,10 @@ def predict(call: Call) -> int:
         raise DataError("Standard input can hold the model or the data, not both.")
     result = fr.load(call.path(arguments.model))
     settings = arguments.interval, arguments.alpha, arguments.weights, arguments.unseen
-    predictor, responses = result.predictor(*settings), [each.response for each in singles(result)]
+    predictor, responses = (
+        result.on_scale(arguments.scale).predictor(*settings),
+        [each.response for each in singles(result)],
+    )
     labels = ["fit", "lower", "upper"] if arguments.interval else ["fit"]
     if responses[1:]:
         labels = [f"{r}_{each}" for r in responses for each in labels] if labels[1:] else responses

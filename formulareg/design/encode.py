@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from formulareg.errors import DataError, did_you_mean, listing
 from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.rows import Rows
+from formulareg.numerics.rows import Fold, Merge, Rows, State
 
 Chosen = Ints | slice
 Levels = Mapping[str, Ints]  # For some factors, the number of the level that each row is to have.
@@ -46,6 +46,12 @@ class DesignRows(Rows):
     @abstractmethod
     def chunks(self) -> Iterator[FrameRows]:
         """The rows as tables in memory, in order."""
+
+    def reduce_chunks(
+        self, blocks: Callable[[FrameRows], Iterator[Block]], fold: Fold[State], merge: Merge[State]
+    ) -> State:
+        """As `reduce`, over any blocks that are made of each chunk. A chunk may give none."""
+        return fold(block for chunk in self.chunks() for block in blocks(chunk))
 
     @abstractmethod
     def under(self, schema: Schema) -> DesignRows:

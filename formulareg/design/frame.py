@@ -16,6 +16,7 @@ from formulareg.errors import DataError, listing, warn
 from formulareg.formula.categories import Categories
 from formulareg.formula.gaps import column_gaps, either
 from formulareg.numerics.arrays import Bools, Floats, Ints
+from formulareg.numerics.families import GAUSSIAN, Family
 from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Table
 
@@ -28,6 +29,7 @@ class Roles:
     freq: str | None = None
     clusters: tuple[str, ...] = ()
     missing: str = "drop"  # Or "raise" or "fill".
+    family: Family = GAUSSIAN  # It reads the responses.
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -138,6 +140,8 @@ class Frame:
         for column in roles.clusters:
             keys, gaps[column], self.cluster_names[column] = cluster_keys(table, column)
             self.labels.append(keys)
+        for trials in (each.trials for each in values.values() if each.trials is not None):
+            precision = trials if precision is None else precision * trials
         self.freq = freq
         self.weights = (
             precision if freq is None else freq if precision is None else freq * precision
@@ -221,6 +225,9 @@ class Frame:
                 columns = self.variables[name].expression.columns[:3]
                 first = self.table.take(rows.nonzero()[0][:1]).columns
                 inputs = ", ".join(f"{c} = {np.asarray(first[c])[0]}" for c in columns)
+                if values.fault is not None:
+                    where = f"{_rows(self.table, rows)} (first with {inputs})"
+                    raise DataError(f"{name} does not suit the family in {where}. {values.fault}")
                 raise DataError(
                     f"{name} is infinite or undefined in {_rows(self.table, rows)}"
                     f" (first with {inputs or 'no column'}). Correct or remove those rows, or "

@@ -237,6 +237,11 @@ class StreamRows(DesignRows):
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
         return self._pass(FrameRows.blocks, fold, merge)
 
+    def reduce_chunks(
+        self, blocks: Callable[[FrameRows], Iterator[Block]], fold: Fold[State], merge: Merge[State]
+    ) -> State:
+        return self._pass(blocks, fold, merge)
+
     def on_worker(self, job: Callable[[], State]) -> State:
         return self.source.on_worker(job)
 

@@ -17,6 +17,7 @@ from formulareg.design.frame import Frame, Roles
 from formulareg.design.learning import Learner, typed_like
 from formulareg.design.levels import Seen
 from formulareg.design.medians import Merge, fillable, indicator, learn_medians
+from formulareg.design.response import learn_response
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
 from formulareg.design.survey import head_of, levels_in, survey
@@ -27,6 +28,7 @@ from formulareg.formula.names import with_columns_spelled
 from formulareg.formula.parse import Formula, Term, parse
 from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.numerics.arrays import Bools, Floats
+from formulareg.numerics.families import Binomial
 from formulareg.sources.frames import aligned, own_vector
 from formulareg.sources.table import Source, Table
 
@@ -53,7 +55,8 @@ def gather(
     """Parse the formula and read its columns. `vectors` are the roles given as arrays."""
     text = with_columns_spelled(text, source.names, tuple(env))
     not_in_dot = (*(source.find(name) or name for name in roles.columns), *source.header.indexes)
-    formula = parse(text, source.names, not_in_dot)
+    paired = isinstance(roles.family, Binomial)
+    formula = parse(text, source.names, not_in_dot, paired)
     columns = [c for c in dict.fromkeys([*formula.columns, *roles.columns]) if c not in vectors]
     source.require(columns)
     arrays = scope.vectors(formula.expressions.values(), env)
@@ -69,7 +72,7 @@ def gather(
     # The caller's arrays that stand as variables become columns, which new data must then have.
     arrays = {n: own_vector(n, a) for n, a in arrays.items() if np.shape(a) == (len(table),)}
     if arrays:
-        formula = parse(text, (*source.names, *arrays), (*not_in_dot, *arrays))
+        formula = parse(text, (*source.names, *arrays), (*not_in_dot, *arrays), paired)
         names = scope.bind(formula.expressions.values(), env, source.names)
     if arrays or vectors:
         given = {n: aligned(n, each, table.index) for n, each in {**vectors, **arrays}.items()}
@@ -95,11 +98,17 @@ def _learn(
     if not len(table):
         raise DataError("The data have no rows. Check how they were read or filtered.")
     for name, expression in formula.expressions.items():
-        single = name in formula.responses or name in formula.offsets
+        if name in formula.responses:
+            variables[name], values[name] = learn_response(
+                expression, table, inputs.names, learner, inputs.roles.family
+            )
+            if len(formula.responses) > 1 and values[name].trials is not None:
+                raise expression.origin.error(f"{name} must be the only response. Fit it alone.")
+            continue
         variables[name], values[name] = learn(
-            expression, table, inputs.names, learner, single, learner.partial_view
+            expression, table, inputs.names, learner, name in formula.offsets, learner.partial_view
         )
-        if single and variables[name].width != 1:
+        if name in formula.offsets and variables[name].width != 1:
             raise expression.origin.error(f"{name} must be one column. Join several with +.")
     inputs.source.require_distinct(label_columns(variables, inputs.roles))
     if inputs.roles.missing == "fill":

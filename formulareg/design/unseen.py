@@ -54,6 +54,30 @@ class Unseen:
 
     def mean_of(self, predict: Callable[[Block], Floats]) -> Floats:
         """(m,) Each row's prediction at every combination of levels, averaged by its share."""
+        size = len(self.places)
+        means = np.zeros(size)
+        for row, shares, block in self._combinations():
+            means += np.bincount(row, shares * predict(block), size)
+        return means
+
+    def mean_rows(self, scale: Callable[[Block], Floats]) -> Block:
+        """The same for the rows of the design, each times its scale."""
+        shape = (len(self.places), self.rows.layout.width)
+        if prod(shape) > MOST_PREDICTIONS:
+            raise DataError(
+                f"Intervals that average over the levels of {listing(self.shares)} would hold "
+                f"{prod(shape):,} values, and the limit is {MOST_PREDICTIONS:,}. Pass fewer rows."
+            )
+        means = np.zeros(shape)
+        for row, shares, block in self._combinations():
+            members = (shares * scale(block), row, np.arange(len(row) + 1))
+            means += (
+                sparse().csc_array(members, (shape[0], len(row))) @ block.to_sparse()
+            ).toarray()
+        return Block.of_matrix(means)
+
+    def _combinations(self) -> Iterator[tuple[Ints, Floats, Block]]:
+        """Batches of rows at other levels: which row each is, its share, and the block."""
         free = {first: self.shares[first] for first, _ in self._leaders.values()}
         sizes, size = [len(each) for each in free.values()], len(self.places)
         if (count := size * prod(sizes)) > MOST_PREDICTIONS:
@@ -62,16 +86,17 @@ class Unseen:
                 f"with this method, and the limit is {MOST_PREDICTIONS:,}. Leave that factor out, "
                 "merge its levels, or use a linear method."
             )
-        means = np.zeros(size)
         for at in range(0, count, AT_ONCE):
             cells = np.arange(at, min(at + AT_ONCE, count))
             row, *numbers = np.unravel_index(cells, (size, *sizes))
             chosen = dict(zip(free, numbers, strict=True))
             shares = prod(free[name][each] for name, each in chosen.items())
             levels = {name: own[chosen[first]] for name, (first, own) in self._leaders.items()}
-            block = self.rows.at_levels(self.places[row], levels)
-            means += np.bincount(row, shares * predict(block), size)
-        return means
+            yield (
+                row,
+                np.broadcast_to(shares, row.shape),
+                self.rows.at_levels(self.places[row], levels),
+            )
 
     @cached_property
     def block(self) -> Block:

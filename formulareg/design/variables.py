@@ -35,6 +35,8 @@ class Values:
     faulty: Bools | None = None  # Infinite, or NaN made from present values.
     in_days: bool = False
     cautions: tuple[str, ...] = ()
+    trials: Floats | None = None  # Of a binomial response. They multiply the rows' weights.
+    fault: str | None = None  # What is wrong with the faulty rows, and the remedy, if not that.
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,15 +47,17 @@ def split_sides(text: str) -> tuple[str, str] | None:
 
 
 @lru_cache(maxsize=256)
-def parse(text: str, columns: tuple[str, ...], not_in_dot: tuple[str, ...] = ()) -> Formula:
-    """Read a formula for a table with these columns."""
+def parse(
+    text: str, columns: tuple[str, ...], not_in_dot: tuple[str, ...] = (), paired: bool = False
+) -> Formula:
+    """Read a formula for a table with these columns. If `paired`, cbind() is one response."""
     known, sides = dict.fromkeys(columns), split_sides(text)
     if sides is None or not sides[0].strip():
         Respelling(text, known, columns)  # A stray bracket or quote may be hiding the "~".
         raise Origin(text, 0, len(text)).error(
             "A formula needs a response, then '~', then the terms, as in 'y ~ x + z'."
         )
-    responses = _responses(text, len(sides[0]), known)
+    responses = _responses(text, len(sides[0]), known, paired)
     taken = {*not_in_dot, *(column for each in responses.values() for column in each.columns)}
     respelling = Respelling(text, known, [name for name in known if name not in taken])
     expansion = CheckedExpansion(respelling)
@@ -116,7 +118,7 @@ def _reworded(error: PatsyError, respelling: Respelling) -> FormulaError:
     return respelling.origin(start, end).error(message)
 
 
-def _responses(text: str, end: int, known: Collection[str]) -> dict[str, Expression]:
+def _responses(text: str, end: int, known: Collection[str], paired: bool) -> dict[str, Expression]:
     respelling = Respelling(text[:end], known)
     respelling.text = text
     pending, responses = _tree(respelling).args[-1:], {}
@@ -126,7 +128,7 @@ def _responses(text: str, end: int, known: Collection[str]) -> dict[str, Express
         if node.type == "+":
             pending += reversed(node.args)
         elif node.type == "PYTHON_EXPR":
-            for code in _unbind(node.token.extra):
+            for code in [node.token.extra] if paired else _unbind(node.token.extra):
                 name = respelling.restore(code)
                 responses[name] = Expression.parse(name, known, origin)
         elif node.args:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg import progress
-from formulareg.errors import DataError, check_whole, quietly
+from formulareg.errors import DataError, SeparationError, check_whole, quietly
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import BlockRows, Rows
@@ -52,15 +52,20 @@ def draws(
             drawn = (freq > 0).nonzero()[0]
             weights = freq[drawn] * precision[drawn]
             redrawn = replace(block.take(drawn), weights=weights, freq=freq[drawn])
-            with quietly():
-                (refit,) = solve(BlockRows(redrawn))
-            sample[:] = np.where(solution.span.aliased, np.nan, refit.coef)
+            advance()
+            try:
+                with quietly():
+                    (refit,) = solve(BlockRows(redrawn))
+            except SeparationError:
+                sample[:] = np.nan
+                continue
+            finite = np.isfinite(solution.estimates) & np.isfinite(refit.estimates)
+            sample[:] = np.where(finite, refit.coef, np.nan)
             # Without its reference level, say, a factor's other coefficients change meaning.
             if len(lost := (refit.span.aliased & ~solution.span.aliased).nonzero()[0]):
                 sample[lost] = np.nan
                 if refit.span.dependences is not None:
                     sample[refit.span.dependences.involved(lost)] = np.nan
-            advance()
     samples[:, np.isnan(samples).mean(axis=0) > MOST_UNDETERMINED] = np.nan
     return samples
 

@@ -36,9 +36,7 @@ class Finding:
     message: str
 
 
-def _finding(
-    check: str, test: str, statistic: float, pvalue: float, fine: str, bad: str
-) -> Finding:
+def finding(check: str, test: str, statistic: float, pvalue: float, fine: str, bad: str) -> Finding:
     message = "This fit cannot be tested for it." if np.isnan(pvalue) else fine
     flagged = bool(pvalue < LEVEL)
     return Finding(
@@ -57,14 +55,12 @@ def findings(fit: Fit, training: DesignRows, cov_type: str) -> list[Finding]:
     pearson *= np.nan if solution.perfect else solution.ssr**-0.5  # Fourth powers may overflow.
     with np.errstate(divide="ignore", invalid="ignore"):
         return [
-            _curvature(rows, solution, fitted),
+            curvature(rows, solution, fitted),
             _unequal_variance(rows, solution, cov_type),
             _non_normality(pearson, freq),
-            _autocorrelation(
-                pearson, freq, cov_type, cov_type == "HAC" or _in_time_order(training)
-            ),
+            autocorrelation(pearson, freq, cov_type, cov_type == "HAC" or in_time_order(training)),
             _outliers(rows, solution, training.index),
-            _collinearity(fit, training),
+            collinearity(fit, training),
         ]
 
 
@@ -87,7 +83,7 @@ def _with_powers(
     return block.with_outputs(np.array([squares, squares * fitted, solution.residuals(block)]))
 
 
-def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Finding:
+def curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Finding:
     """Ramsey's RESET: do the square and cube of the fitted values explain the residuals?"""
     centre = fitted.mean() if least_squares.constant_coefficients(rows) is not None else 0.0
     change = partial(_with_powers, solution, centre, np.abs(fitted - centre).max() or 1.0)
@@ -102,7 +98,7 @@ def _curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Fi
     statistic = (
         explained / new.sum() / (max(sums[2, 2] - explained, 0) / df) if testable else np.nan
     )
-    return _finding(
+    return finding(
         "curvature",
         "RESET F",
         statistic,
@@ -128,7 +124,7 @@ def _unequal_variance(rows: Rows, solution: LeastSquaresSolution, cov_type: str)
     testable = df and total > NOTHING_NEW * sums[2, 2] and not solution.perfect
     statistic = max(rows.nobs * (1 - unexplained / total), 0) if testable else np.nan
     advice = "Use cov_type='HC3', or weights." if cov_type == "nonrobust" else f"{_ALLOWED}."
-    return _finding(
+    return finding(
         "unequal variance",
         "Breusch-Pagan",
         statistic,
@@ -146,7 +142,7 @@ def _non_normality(pearson: Floats, freq: Floats) -> Finding:
     skew = freq @ (squares * centred) / count / variance**1.5
     kurtosis = freq @ squares**2 / count / variance**2
     statistic = count / 6 * (skew**2 + (kurtosis - 3) ** 2 / 4)
-    return _finding(
+    return finding(
         "non-normal errors",
         "Jarque-Bera",
         statistic,
@@ -157,7 +153,7 @@ def _non_normality(pearson: Floats, freq: Floats) -> Finding:
     )
 
 
-def _in_time_order(rows: DesignRows) -> bool:
+def in_time_order(rows: DesignRows) -> bool:
     """Whether the index is of times, or an input is a time that rises or a count of the rows."""
     if isinstance(rows.index, pd.DatetimeIndex | pd.PeriodIndex):
         return True
@@ -171,7 +167,7 @@ def _in_time_order(rows: DesignRows) -> bool:
     return False
 
 
-def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) -> Finding:
+def autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) -> Finding:
     """Rows that were merely sorted look related too, so only a series can be flagged."""
     count = freq.sum()
     centred = pearson - freq @ pearson / count
@@ -179,7 +175,7 @@ def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) 
     correlation = neighbours / (freq @ centred**2)
     statistic = count * (count + 2) * correlation**2 / (count - 1)
     advice = f"{_ALLOWED}." if cov_type == "HAC" else "Use cov_type='HAC'."
-    finding = _finding(
+    found = finding(
         "autocorrelation",
         "Ljung-Box, lag 1",
         statistic,
@@ -187,13 +183,13 @@ def _autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) 
         "No sign that successive rows have related errors.",
         f"Successive rows have related errors (correlation {correlation:.2f}). {advice}",
     )
-    if timed or not finding.flagged:
-        return finding
+    if timed or not found.flagged:
+        return found
     message = (
         f"Successive rows are alike (correlation {correlation:.2f}), as sorted rows often are. "
         "That matters if their order is time (use cov_type='HAC') or groups (use cluster=)."
     )
-    return replace(finding, flagged=False, message=message)
+    return replace(found, flagged=False, message=message)
 
 
 def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Finding:
@@ -201,7 +197,7 @@ def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Fi
     worst = int(np.where(np.isnan(student), -1, np.abs(student)).argmax())
     tested = rows.nobs - np.isnan(student).sum()
     pvalue = tested * t_two_sided(student[worst], rows.nobs - solution.span.rank - 1)
-    return _finding(
+    return finding(
         "outliers",
         "largest studentised residual, Bonferroni",
         student[worst],
@@ -212,7 +208,7 @@ def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Fi
     )
 
 
-def _collinearity(fit: Fit, training: DesignRows) -> Finding:
+def collinearity(fit: Fit, training: DesignRows) -> Finding:
     factors = (vif(fit)["se_factor"] ** 2).dropna()
     if factors.max() > HIGH_VIF:
         reads = {name: each.expression.columns for name, each in training.schema.variables.items()}

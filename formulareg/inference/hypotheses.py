@@ -32,6 +32,9 @@ class WaldTest:
     std_error: Floats
 
     def __repr__(self) -> str:
+        if self.df[1] == np.inf:
+            chi2 = self.statistic * self.df[0]
+            return f"{self.hypothesis}: χ²({self.df[0]}) = {chi2:.4g}, p = {self.pvalue:.4g}"
         return (
             f"{self.hypothesis}: F({self.df[0]}, {round(self.df[1], 2)}) = {self.statistic:.4g}, "
             f"p = {self.pvalue:.4g}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,33 +11,24 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.columns import spelled
-from formulareg.design.encode import DesignRows, FrameRows
+from formulareg.design.encode import DesignRows
 from formulareg.design.filling import filled
-from formulareg.design.frame import Frame, Roles
 from formulareg.design.levels import Seen, level_numbers
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Values, factor_column
 from formulareg.errors import DataError, did_you_mean, listing
 from formulareg.formula.categories import Categories
+from formulareg.inference.changes import Change, Sample
 from formulareg.inference.differences import shifted, smooth_steps
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
-from formulareg.numerics.arrays import Floats, Ints, sparse, to_dense
-from formulareg.numerics.blocks import Block, Layout
+from formulareg.numerics.arrays import Floats, Ints
+from formulareg.numerics.blocks import Block
+from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.solution import LinearSolution
 from formulareg.sources.table import Table
 
 LEVELS_BY_DEFAULT = 30  # A larger factor is left out unless it is asked for.
 MAX_CELLS = 50_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Sample:
-    """Some usable training rows, with the group and the frequency of each."""
-
-    table: Table
-    original: Table  # Before any input was fixed.
-    groups: Ints
-    freq: Floats
 
 
 def slopes(
@@ -62,7 +53,7 @@ def slopes(
     settings = list(product(*(pd.Series(values).tolist() for values in at.values())))
     targets = _targets(schema, variables)
     size = sum(len(schema.design.levels.get(name, "x")) for name in targets)
-    if size * len(settings) * len(labels) * (schema.layout.width + 1) > MAX_CELLS:
+    if size * len(settings) * len(labels) * (schema.layout.width + 2) > MAX_CELLS:
         raise DataError("That is too many slopes at once. Name fewer variables, values or groups.")
     sums: dict[tuple[Any, ...], Floats] = {}
     counts = np.zeros(len(labels))
@@ -70,9 +61,11 @@ def slopes(
         counts += np.bincount(sample.groups, sample.freq, len(labels))
         for name, setting in product(targets, settings):
             table = _with_constants(sample.table, dict(zip(at, setting, strict=True)))
-            for term, total in _effects(schema, name, replace(sample, table=table), len(labels)):
+            for term, total in _effects(
+                schema, solution, name, replace(sample, table=table), len(labels)
+            ):
                 sums[term, *setting] = sums.get((term, *setting), 0) + total
-    means = np.reshape([t / counts[:, None] for t in sums.values()], (-1, schema.layout.width + 1))
+    means = np.reshape([t / counts[:, None] for t in sums.values()], (-1, schema.layout.width + 2))
     keys = [(*key, label) if by else key for key in sums for label in labels]
     names = ["term", *at, *([by[0]] if by else [])]
     index = (
@@ -80,19 +73,20 @@ def slopes(
         if names[1:]
         else pd.Index([key[0] for key in keys], name="term")
     )
-    contrasts = means[:, :-1]
-    estimates = contrasts @ solution.coef + means[:, -1]
-    estimates[solution.span.excludes(_as_block(contrasts), typical=0.0)] = np.nan
+    gradients, estimates = Block.of_matrix(means[:, :-2]), means[:, -2].copy()
+    unknown = solution.span.excludes(gradients, typical=0.0) | ~np.isfinite(estimates)
+    estimates[solution.span.excludes(gradients, typical=0.0)] = np.nan
+    if isinstance(solution, GlmSolution) and solution.separation is not None:
+        # A slope along a coefficient that runs away does so too. A difference of means has a limit.
+        unknown |= means[:, -1] > 0
+        runs = solution.remaining_span.excludes(gradients, typical=0.0)
+        estimates[runs] += solution.separation.limits(gradients)[runs]
+        unknown |= runs
     if uncertainty is None:
         return pd.DataFrame({"estimate": estimates}, index=index)
-    errors = standard_errors(uncertainty.covariance.of_rows(_as_block(contrasts)))
-    errors = np.where(np.isnan(estimates), np.nan, errors)
-    return uncertainty.table(estimates, errors, alpha, index, uncertainty.df_of(contrasts))
-
-
-def _as_block(contrasts: Floats) -> Block:
-    width = contrasts.shape[1]
-    return Block(Layout(width, np.arange(width), (), np.zeros(width, bool), False, 0), contrasts.T)
+    errors = standard_errors(uncertainty.covariance.of_rows(gradients))
+    errors = np.where(unknown, np.nan, errors)
+    return uncertainty.table(estimates, errors, alpha, index, uncertainty.df_of(means[:, :-2]))
 
 
 def _require(name: str, known: Sequence[str], argument: str) -> None:
@@ -132,13 +126,13 @@ def _grouping(rows: DesignRows, by: tuple[str, Categories] | None) -> tuple[Ints
     return numbers[values.codes], list(levels)
 
 
-def _samples(rows: DesignRows, groups: Ints) -> Iterator[_Sample]:
+def _samples(rows: DesignRows, groups: Ints) -> Iterator[Sample]:
     start = 0
     for chunk in (chunk for chunk in rows.chunks() if chunk.size):
         kept = slice(None) if chunk.kept is None else chunk.kept
         freq = np.ones(chunk.size) if chunk.frame.freq is None else chunk.frame.freq[kept]
         table = chunk.frame.table.take(kept)
-        yield _Sample(table, table, groups[start : start + chunk.size], freq)
+        yield Sample(table, table, groups[start : start + chunk.size], freq)
         start += chunk.size
 
 
@@ -149,14 +143,16 @@ def _with_constants(table: Table, constants: Mapping[str, Any]) -> Table:
 
 
 def _effects(
-    schema: Schema, name: str, sample: _Sample, count: int
+    schema: Schema, solution: LinearSolution, name: str, sample: Sample, count: int
 ) -> Iterator[tuple[str, Floats]]:
-    """Each effect of a target, summed by group: (groups, p + 1), the offset's part last."""
+    """Each effect of a target, summed by group as in `Change`."""
     if name not in schema.design.levels:
-        yield name, _derivative(schema, name, sample, count)
+        yield name, _derivative(schema, solution, name, sample, count)
         return
     column, levels = factor_column(schema.variables[name].expression), schema.design.levels[name]
-    change = _Change(schema, {name} if column is None else _readers(schema, column), sample, count)
+    change = Change(
+        schema, solution, {name} if column is None else _readers(schema, column), sample, count
+    )
     codings = (coding for subterm in schema.design.subterms for coding in subterm.codings)
     reference = next((p.reference for p in codings if p.variable == name and p.reference), 0)
 
@@ -167,17 +163,19 @@ def _effects(
 
     base = at_level(levels[reference])
     for level in levels[:reference] + levels[reference + 1 :]:
-        yield f"{name}[T.{spelled(level)}]", change.sums(at_level(level), base, 1.0)
+        yield f"{name}[T.{spelled(level)}]", change.differences(at_level(level), base)
 
 
 def _readers(schema: Schema, column: str) -> set[str]:
     return {name for name, each in schema.variables.items() if column in each.expression.columns}
 
 
-def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Floats:
+def _derivative(
+    schema: Schema, solution: LinearSolution, column: str, sample: Sample, count: int
+) -> Floats:
     """By central differences. Factors made from the column stay as they are."""
     numeric = {name for name in _readers(schema, column) if not schema.variables[name].categorical}
-    change, table = _Change(schema, numeric, sample, count), sample.table
+    change, table = Change(schema, solution, numeric, sample, count), sample.table
     for name in numeric:  # A gap that the model fills has the slope at the value that fills it.
         table = filled(table, schema.variables[name].medians)
     steps = smooth_steps(schema, numeric, column, table, sample.original.columns[column])
@@ -185,50 +183,6 @@ def _derivative(schema: Schema, column: str, sample: _Sample, count: int) -> Flo
     def moved(shift: Floats) -> dict[str, Values]:
         return change.values(shifted(schema, table, column, shift))
 
-    wide, narrow = (change.sums(moved(h), moved(-h), 0.5 / h) for h in (steps, steps / 2))
+    here = None if solution.family.is_linear else change.values(table)
+    wide, narrow = (change.slopes(moved(h), moved(-h), 0.5 / h, here) for h in (steps, steps / 2))
     return (4 * narrow - wide) / 3
-
-
-class _Change:
-    """The columns of the design that some variables enter, as those variables change."""
-
-    def __init__(self, schema: Schema, moving: set[str], sample: _Sample, count: int) -> None:
-        design = schema.design.only({term for term in schema.design.terms if moving & set(term)})
-        offsets = tuple(name for name in schema.offsets if name in moving)
-        self.schema, self.moving, self.sample = (
-            replace(schema, design=design, offsets=offsets),
-            moving,
-            sample,
-        )
-        self.places = np.sort(
-            np.concatenate([np.empty(0, int), *map(schema.design.spans.get, design.terms)])
-        )
-        self.shape = (count, schema.layout.width + 1)
-        staying = {name for term in design.terms for name in term} - moving
-        self.fixed = {
-            name: schema.variables[name].on(sample.table, schema.names) for name in staying
-        }
-
-    def values(self, table: Table) -> dict[str, Values]:
-        return {n: self.schema.variables[n].on(table, self.schema.names) for n in self.moving}
-
-    def _blocks(self, values: dict[str, Values]) -> Iterator[Block]:
-        frame = Frame(self.sample.table, self.schema.variables, self.fixed | values, Roles())
-        if frame.kept is not None:
-            raise DataError(
-                f"At those values, {frame.tally.missing_text} is missing. Choose others."
-            )
-        return FrameRows(self.schema, frame).blocks()
-
-    def sums(self, after: dict[str, Values], before: dict[str, Values], scale: Any) -> Floats:
-        """By group, the sum of each row's change times its scale and its frequency."""
-        total, factors, start = np.zeros(self.shape), self.sample.freq * scale, 0
-        for new, old in zip(self._blocks(after), self._blocks(before), strict=True):
-            rows = slice(start, start := start + len(new))
-            members = (factors[rows], self.sample.groups[rows], np.arange(len(new) + 1))
-            adder = sparse().csc_array(members, shape=(len(total), len(new)))
-            change = new.to_sparse() - old.to_sparse() if new.codes else (new.dense - old.dense).T
-            total[:, self.places] += to_dense(adder @ change)
-            if new.offset is not None and old.offset is not None:
-                total[:, -1] += adder @ (new.offset - old.offset)
-        return total

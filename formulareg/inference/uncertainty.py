@@ -30,7 +30,7 @@ class Uncertainty:
     """Ask a `df_of` method for an estimate's degrees of freedom, and pass them on with it."""
 
     covariance: Covariance
-    df: int  # Of the t distribution, unless they vary.
+    df: float  # Of the t distribution, unless they vary. It is infinite for z.
     label: str  # For the summary, such as "HC3 standard errors".
     testable: bool = True  # False where the residuals are only rounding.
     notes: tuple[str, ...] = ()

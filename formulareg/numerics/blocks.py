@@ -53,6 +53,12 @@ class Block:
     labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
     cells: Sequence[Ints] = ()  # For each of the design's groupings, each row's cell in it.
 
+    @classmethod
+    def of_matrix(cls, x: Floats) -> Block:
+        """Any combinations of the coefficients, (m, p), as rows without outputs."""
+        width = x.shape[1]
+        return cls(Layout(width, np.arange(width), (), np.zeros(width, bool), False, 0), x.T)
+
     def __len__(self) -> int:
         return self.table.shape[1]
 

@@ -79,18 +79,23 @@ class Factorisation:
         return step
 
 
-def factorise(rows: Rows, absorb: bool = True) -> Factorisation:
-    """Read the rows, once if they are well conditioned, and factorise their design."""
-    basis = Basis.for_rows(rows, absorb)
+def factorise(
+    rows: Rows, absorb: bool = True, start: tuple[Basis, Gram | None] | None = None
+) -> Factorisation:
+    """Read the rows, once if they are well conditioned, and factorise their design.
+
+    An iteration may `start` from the last basis, and from cross-products that it took in it.
+    """
+    basis, gram = start or (Basis.for_rows(rows, absorb), None)
     norms = None
     for _ in range(MOST_PASSES):
-        gram = rows.reduce(partial(cross_products, basis), add)
+        gram = gram or rows.reduce(partial(cross_products, basis), add)
         _check_range(rows, gram)
         norms = column_norms(basis, gram) if norms is None else norms
         check = RankCheck(basis, gram, norms)
         if not len(check.weak):
             return check.factorisation()
-        basis = check.better_basis()
+        basis, gram = check.better_basis(), None
     raise DataError("The columns are too nearly dependent to separate. Remove some terms.")
 
 

@@ -18,7 +18,10 @@ def t_critical(alpha: float, df: Any) -> Any:
 
 
 def f_tail(statistic: Any, df_between: Any, df_within: Any) -> Any:
-    return special.fdtrc(df_between, df_within, np.maximum(statistic, 0))
+    """With infinite `df_within` this is the χ² test of df_between × statistic."""
+    statistic = np.maximum(statistic, 0)
+    limit = special.chdtrc(df_between, df_between * statistic)
+    return np.where(df_within == np.inf, limit, special.fdtrc(df_between, df_within, statistic))[()]
 
 
 def chi2_tail(statistic: float, df: float) -> float:

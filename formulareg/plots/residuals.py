@@ -39,13 +39,13 @@ class Residuals:
 
 def draw(axes: Sequence[Any], rows: Residuals) -> None:
     fitted, spread = f"fitted {rows.response}", np.sqrt(np.abs(rows.standardised))
-    _panel(axes[0], "Residuals against fitted values", fitted, rows.name)
+    panel(axes[0], "Residuals against fitted values", fitted, rows.name)
     axes[0].axhline(0, **GUIDE)
     _trend(axes[0], rows, rows.residuals)
-    _panel(axes[1], "Normal Q-Q", "normal quantile", "standardised residual")
-    _panel(axes[2], "Scale and location", fitted, "√|standardised residual|")
+    panel(axes[1], "Normal Q-Q", "normal quantile", "standardised residual")
+    panel(axes[2], "Scale and location", fitted, "√|standardised residual|")
     if np.isfinite(spread).any():
-        _quantiles(axes[1], rows)
+        quantiles(axes[1], rows)
         _trend(axes[2], rows, spread)
     else:
         for ax in axes[1:3]:
@@ -55,7 +55,7 @@ def draw(axes: Sequence[Any], rows: Residuals) -> None:
     if rows.leverage is not None and rows.cooks is not None and np.isfinite(spread).any():
         _influence(axes[3], rows, rows.leverage, rows.cooks)
     else:
-        _panel(axes[3], "Observed against fitted values", fitted, rows.response)
+        panel(axes[3], "Observed against fitted values", fitted, rows.response)
         scatter(axes[3], Points(rows.fitted, rows.observed, rows.counts))
         axes[3].axline((rows.fitted[0],) * 2, slope=1, **GUIDE)
 
@@ -66,7 +66,7 @@ def ranked(values: Floats, counts: Floats, ranks: Floats) -> Floats:
     return values[order[np.cumsum(counts[order]).searchsorted(ranks).clip(max=len(order) - 1)]]
 
 
-def _panel(ax: Any, heading: str, x: str, y: str, notes: Sequence[str] = ()) -> None:
+def panel(ax: Any, heading: str, x: str, y: str, notes: Sequence[str] = ()) -> None:
     title(ax, heading, notes)
     Scale(x).mark(ax.xaxis)
     Scale(y).mark(ax.yaxis)
@@ -86,7 +86,7 @@ def _trend(ax: Any, rows: Residuals, y: Floats) -> None:
     ax.plot(*(each[mass > 0] / mass[mass > 0] for each in sums), color=ACCENT, linewidth=1.5)
 
 
-def _quantiles(ax: Any, rows: Residuals) -> None:
+def quantiles(ax: Any, rows: Residuals) -> None:
     """The rank i of n against Φ⁻¹((i - ½) / n). Of many ranks, some, with all at either end."""
     known = np.isfinite(rows.standardised)
     counts = rows.counts[known]
@@ -105,7 +105,7 @@ def _influence(ax: Any, rows: Residuals, leverage: Floats, cooks: Floats) -> Non
     """Cook's distance is r² h / ((1 - h) rank), for a standardised residual r and leverage h."""
     alone = np.count_nonzero(np.isnan(rows.standardised))
     notes = [f"rows of leverage 1, not shown: {alone:,}"] if alone else []
-    _panel(ax, "Residuals against leverage", "leverage", "standardised residual", notes)
+    panel(ax, "Residuals against leverage", "leverage", "standardised residual", notes)
     ax.axhline(0, **GUIDE)
     scatter(ax, Points(leverage, rows.standardised, rows.counts))
     _name_rows(ax, rows, leverage, rows.standardised, cooks)

@@ -1,6 +1,6 @@
 """From a result to the numbers behind each plot."""
 
-from formulareg.plotting.diagnostics import residuals
+from formulareg.plotting.diagnostics import probabilities, residuals
 from formulareg.plotting.estimates import coefficients, params_path
 from formulareg.plotting.fits import fit, plot_fits, surface
 from formulareg.plotting.losses import history, path, plot_errors
@@ -13,6 +13,7 @@ __all__ = [
     "path",
     "plot_errors",
     "plot_fits",
+    "probabilities",
     "residuals",
     "surface",
 ]

@@ -23,7 +23,10 @@ def coefficients(result: Subject, column_sds: Callable[[], Floats], alpha: float
     check_alpha(alpha)
     shown, notes = _of_interest(result)
     solution, margins = result.record.solution, None
-    estimates = np.where(solution.span.aliased, np.nan, solution.coef)
+    estimates = solution.estimates
+    if len(runaways := shown[~np.isfinite(estimates[shown]) & ~solution.span.aliased[shown]]):
+        notes.append(f"infinite by separation: {listing(result.record.names[runaways], 3)}")
+        shown = np.setdiff1d(shown, runaways)
     if len(shown) > MOST_COEFFICIENTS:
         notes.append(f"the {MOST_COEFFICIENTS} largest of {len(shown):,}")
         sizes = np.abs(estimates[shown])

@@ -28,6 +28,7 @@ from formulareg.results import predicting
 from formulareg.results.figures import Figure, fact, figure
 
 Interval = Literal["confidence", "prediction"]
+Scale = Literal["response", "link"]
 TITLE_LENGTH = 400  # A formula of a thousand terms would push the table off the screen.
 
 
@@ -147,6 +148,7 @@ class Result(Summarised, Generic[Solved]):
         alpha: float = 0.05,
         weights: Column | None = None,
         unseen: Literal["raise", "average", "nan"] = "raise",
+        scale: Scale = "response",
     ) -> Any:
         """One prediction for each row of `new`, on its index, NaN where an input is missing.
 
@@ -154,13 +156,17 @@ class Result(Summarised, Generic[Solved]):
         A weighted fit's prediction interval needs the new rows' `weights`.
         A level that the fit never saw is an error. unseen="average" gives the prediction averaged
         over the training shares of the levels, and unseen="nan" gives NaN.
+        scale="link" gives the linear predictor in place of the mean.
         """
-        predictor = self.predictor(interval, alpha, weights, unseen)
+        predictor = self.on_scale(scale).predictor(interval, alpha, weights, unseen)
         labels = pd.Index(["fit", "lower", "upper"]) if interval else None
         return predicting.predict(predictor, new, labels)
 
     def evaluate(self, test: Any, unseen: str = "raise") -> pd.Series:
-        """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present."""
+        """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present.
+
+        A family adds the mean deviance, and a binomial log_loss, auc and accuracy.
+        """
         return predicting.evaluate(self.record, test, unseen)
 
     def plot(self, axes: Any = None) -> Any:
@@ -235,6 +241,11 @@ class Result(Summarised, Generic[Solved]):
     def nested_tests(cls, results: Sequence[Any]) -> pd.DataFrame:
         """What `formulareg.anova` gives for results of this class."""
         raise DataError(f"anova() cannot test {results[0].title} fits. Use compare().")
+
+    def on_scale(self, scale: str) -> Self:
+        """What predicts on this scale. It serves for nothing else."""
+        check_choice("scale", scale, get_args(Scale))
+        return self
 
     def predictor(self, interval: str | None, alpha: float, weights: Any, unseen: str) -> Predictor:
         check_choice("interval", interval, (None, *get_args(Interval)))

@@ -89,7 +89,8 @@ def _coefficient_cells(result: Result[Any], stars: bool) -> dict[str, tuple[str,
     for place, name in enumerate(record.names[record.listed]):
         estimate, error = number(columns["estimate"][place]), ""
         if estimate == "NaN":
-            estimate = "aliased"
+            aliased = record.solution.span.aliased[record.listed[place]]
+            estimate = "aliased" if aliased else "undetermined"
         elif "std_error" in columns:
             marks = (mark for level, mark in _STARS if stars and columns["pvalue"][place] < level)
             estimate, error = estimate + next(marks, ""), f"({number(columns['std_error'][place])})"

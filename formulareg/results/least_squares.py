@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,6 +16,7 @@ from formulareg.errors import DataError
 from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
 from formulareg.inference.fit import Fit
 from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics.arrays import Floats
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
@@ -25,12 +27,60 @@ from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
 from formulareg.results.figures import fact, figure
-from formulareg.results.linear import InferentialResult, listed_columns
+from formulareg.results.linear import InferentialResult, Linear, listed_columns
 from formulareg.results.nested import f_tests
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
 
-class LeastSquaresResult(InferentialResult[LeastSquaresSolution]):
+class RobustResult(InferentialResult[Linear]):
+    """A fit that is least squares on some rows, and so has its robust errors and diagnostics."""
+
+    _called = "least squares and generalised linear models"
+
+    @property
+    def cov_type(self) -> str:
+        return self.model.cov_type or "nonrobust"
+
+    def with_cov(
+        self, cov_type: CovType | None = None, *, cluster: Any = None, lags: int | None = None
+    ) -> Self:
+        """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
+        record, data = self.record, self.record.training
+        if cov_type == "cluster" and cluster is None:
+            cluster = self.model.cluster
+        model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
+        if cluster is not None:
+            data = data.clustered(model.clusters)
+            notes = dict.fromkeys([*record.notes, *cluster_notes(data.rows)])
+            record = replace(record, notes=tuple(notes))
+        return type(self)(replace(record, model=model, data=data, facts={})).checked()
+
+    def influence(self) -> pd.DataFrame:
+        """For each row: leverage, standard_resid, student_resid, cooks_d and dffits."""
+        index = self.record.training.rows.index.view()
+        return pd.DataFrame(self._influence(self.record.rows), index=index)
+
+    def vif(self) -> pd.DataFrame:
+        """For each term: the generalised vif, df, and se_factor, which is vif ** (1 / (2 df))."""
+        return collinearity.vif(self._fit)
+
+    def check(self) -> Checks:
+        """Test the assumptions of the fit. Print it for sentences, or read its .table."""
+        table = pd.DataFrame(map(asdict, self._findings())).set_index("check")
+        return Checks(self.model.formula, table)
+
+    @property
+    @abstractmethod
+    def _fit(self) -> Fit: ...
+
+    @abstractmethod
+    def _influence(self, rows: Rows) -> dict[str, Floats]: ...
+
+    @abstractmethod
+    def _findings(self) -> list[checks.Finding]: ...
+
+
+class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     _called = "least squares"
 
     @figure("SSR")
@@ -71,49 +121,16 @@ class LeastSquaresResult(InferentialResult[LeastSquaresSolution]):
         """The leave-one-out MSE. NaN if a row has a coefficient to itself."""
         return leverage.loo_mse(self.record.rows, self._solution)
 
-    @property
-    def cov_type(self) -> str:
-        return self.model.cov_type or "nonrobust"
-
-    def with_cov(
-        self, cov_type: CovType | None = None, *, cluster: Any = None, lags: int | None = None
-    ) -> Self:
-        """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
-        record, data = self.record, self.record.training
-        if cov_type == "cluster" and cluster is None:
-            cluster = self.model.cluster
-        model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
-        if cluster is not None:
-            data = data.clustered(model.clusters)
-            notes = dict.fromkeys([*record.notes, *cluster_notes(data.rows)])
-            record = replace(record, notes=tuple(notes))
-        return type(self)(replace(record, model=model, data=data, facts={})).checked()
-
     def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:
         """Each term's sum of squares and F, under the chosen covariance.
 
         Type 1 adds terms in order, type 2 after all that do not contain them, and type 3 after
         all others, with sum-coded factors whatever the fit's coding.
         """
-        for name in others:
-            raise TypeError(f"Unknown keyword {name!r}. Did you mean 'type'?")
+        anova.refuse_keywords(others)
         errors = partial(robust.uncertainty, cov_type=self.cov_type, lags=self.model.lags)
         plain = self.cov_type == "nonrobust"
         return anova.anova(type, self._fit, self.uncertainty, None if plain else errors)
-
-    def influence(self) -> pd.DataFrame:
-        """For each row: leverage, standard_resid, student_resid, cooks_d and dffits."""
-        index = self.record.training.rows.index.view()
-        return pd.DataFrame(leverage.influence(self.record.rows, self._solution), index=index)
-
-    def vif(self) -> pd.DataFrame:
-        """For each term: the generalised vif, df, and se_factor, which is vif ** (1 / (2 df))."""
-        return collinearity.vif(self._fit)
-
-    def check(self) -> Checks:
-        """Test the assumptions of the fit. Print it for sentences, or read its .table."""
-        found = checks.findings(self._fit, self.record.training.rows, self.cov_type)
-        return Checks(self.model.formula, pd.DataFrame(map(asdict, found)).set_index("check"))
 
     @classmethod
     def nested_tests(cls, results: Sequence[Self]) -> pd.DataFrame:
@@ -130,8 +147,14 @@ class LeastSquaresResult(InferentialResult[LeastSquaresSolution]):
             record.schema.design, record.rows.less_offset(), self._solution, record.rows_under
         )
 
+    def _influence(self, rows: Rows) -> dict[str, Floats]:
+        return leverage.influence(rows, self._solution)
+
+    def _findings(self) -> list[checks.Finding]:
+        return checks.findings(self._fit, self.record.training.rows, self.cov_type)
+
     def _diagnose(self, rows: Rows) -> Diagnosis:
-        influence, rank = leverage.influence(rows, self._solution), self._solution.span.rank
+        influence, rank = self._influence(rows), self._solution.span.rank
         return replace(super()._diagnose(rows), influence=influence, rank=rank)
 
     @fact

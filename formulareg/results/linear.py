@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ from formulareg.inference.uncertainty import Df, Uncertainty, selector, standard
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.families import GAUSSIAN
+from formulareg.numerics.links import LINKS
 from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
@@ -102,6 +105,13 @@ class LinearResult(Result[Linear]):
         """The coefficients, with their intervals where the method has them."""
         return plotting.coefficients(self, lambda: self._column_sds, alpha, ax)
 
+    def on_scale(self, scale: str) -> Self:
+        result, solution = super().on_scale(scale), self._solution
+        if scale != "link" or solution.family.is_linear:
+            return result
+        _ = self.uncertainty  # The twin shares this fact, and could not compute it.
+        return type(self)(replace(self.record, solution=replace(solution, family=GAUSSIAN)))
+
     @property
     def caveats(self) -> list[str]:
         return [note for note in self.record.notes if note.startswith(ALIASED)]
@@ -113,7 +123,7 @@ class LinearResult(Result[Linear]):
 
     @property
     def _estimates(self) -> Floats:
-        return np.where(self._solution.span.aliased, np.nan, self._solution.coef)
+        return self._solution.estimates
 
     def _by_column(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=self.record.names.view(), copy=True)
@@ -139,7 +149,8 @@ class LinearResult(Result[Linear]):
         )
 
     def _measure_risk(self) -> Risk:
-        solution, rows = self._solution, self.record.rows.less_offset()
+        solution, rows = self._solution, self.record.rows
+        rows = rows.less_offset() if solution.family.is_linear else rows
         return rows.total(
             lambda block: Risk.of(block.y[0], solution.residuals(block), block.weights)
         )
@@ -161,7 +172,7 @@ def listed_columns(
 ) -> dict[str, Floats]:
     """For a table of coefficients. The errors of a million levels that it folds would take long."""
     listed, solution = record.listed, record.solution
-    estimates = np.where(solution.span.aliased[listed], np.nan, solution.coef[listed])
+    estimates = solution.estimates[listed]
     if uncertainty is None:
         return {"estimate": estimates}
     errors = standard_errors(uncertainty.covariance.diagonal(listed))
@@ -186,18 +197,18 @@ class InferentialResult(LinearResult[Linear]):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided, from the t distribution."""
+        """Two-sided, from the t distribution, or the normal where the dispersion is fixed."""
         statistics = self.uncertainty.statistics(self._estimates, self._errors)
         return self._by_column(t_two_sided(statistics, self._df))
 
     @figure("AIC", 1, row=6)
     def aic(self) -> float:
         """-2 llf + 2 rank. As in statsmodels, and unlike R, σ² is not counted."""
-        return -2 * self.llf + 2 * self._solution.span.rank
+        return -2 * self.llf + 2 * self._parameter_count
 
     @figure("BIC", 1, row=7)
     def bic(self) -> float:
-        return -2 * self.llf + float(np.log(self.nobs)) * self._solution.span.rank
+        return -2 * self.llf + float(np.log(self.nobs)) * self._parameter_count
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """The lower and upper bounds, in the columns 0 and 1."""
@@ -219,17 +230,27 @@ class InferentialResult(LinearResult[Linear]):
         matrix[aliased] = matrix[:, aliased] = np.nan
         return pd.DataFrame(matrix, self.record.names.view(), self.record.names.view(), copy=False)
 
-    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+    def tidy(self, alpha: float = 0.05, exp: bool = False) -> pd.DataFrame:
         """A row for each coefficient: estimate, std_error, statistic, pvalue, lower and upper.
 
         Where each has degrees of freedom of its own, they are in df.
+        With `exp`, the estimate and the bounds are ratios. The error stays that of the logarithm.
         """
-        index = self.record.names.rename("term")
-        return self.uncertainty.table(self._estimates, self._errors, alpha, index, self._df)
+        index, link = self.record.names.rename("term"), self._solution.family.link
+        table = self.uncertainty.table(self._estimates, self._errors, alpha, index, self._df)
+        if exp and link in ("probit", "inverse"):
+            raise DataError(f"With link={link!r}, exp of a coefficient is no ratio. Use slopes().")
+        for name in ("estimate", "lower", "upper") if exp else ():
+            table[name] = LINKS["log"].mean(table[name].to_numpy())
+        return table
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
         """The joint F test of linear hypotheses, such as "TV = radio" or "a = 0, b + 2*c = 1"."""
         return hypotheses.test(hypotheses_text, self.record.names, self._solution, self.uncertainty)
+
+    @property
+    def _parameter_count(self) -> int:
+        return self._solution.span.rank
 
     @cached_property
     def _df(self) -> Df:
@@ -288,4 +309,5 @@ class InferentialResult(LinearResult[Linear]):
 
     def _error_facts(self) -> list[str]:
         errors = self.uncertainty
-        return [errors.label, "Satterthwaite's df" if errors.varying_df else f"t({errors.df})"]
+        test = "z" if errors.df == np.inf else f"t({errors.df})"
+        return [errors.label, "Satterthwaite's df" if errors.varying_df else test]

@@ -1,8 +1,8 @@
-"""F tests of nested least-squares fits."""
+"""Tests of nested fits."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -10,9 +10,11 @@ import pandas as pd
 
 from formulareg.errors import DataError
 from formulareg.inference import hypotheses, nested
+from formulareg.inference.deviance import dispersion, with_tests
 from formulareg.inference.uncertainty import Uncertainty, selector
 from formulareg.numerics.tails import f_tail
 from formulareg.record import Record
+from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.least_squares import LeastSquaresSolution
 from formulareg.solvers.solution import LinearSolution
 
@@ -32,6 +34,37 @@ def f_tests(fits: Sequence[tuple[Record[LeastSquaresSolution], Uncertainty]]) ->
         tests.append((df, gain, statistic, f_tail(statistic, df, df_within)))
     columns = ["df_resid", "ssr", "df_diff", "ss_diff", "F", "PR(>F)"]
     return pd.DataFrame(np.hstack([figures, tests]), [r.model.formula for r, _ in fits], columns)
+
+
+def deviance_tests(
+    fits: Sequence[tuple[Record[GlmSolution], Uncertainty]], llfs: Callable[[], list[float]]
+) -> pd.DataFrame:
+    """Likelihood ratios, over the largest model's dispersion. Where errors are robust, Wald's."""
+    records, solutions = [record for record, _ in fits], [record.solution for record, _ in fits]
+    if len(families := {record.model.distribution for record in records}) > 1:
+        raise DataError(
+            "These fits differ in family or link, so they are not nested. See their aic."
+        )
+    df_resid = [
+        r.tally.nobs - s.n_separated - s.remaining_span.rank
+        for r, s in zip(records, solutions, strict=True)
+    ]
+    deviances = np.array([each.deviance for each in solutions])
+    # With a theta of its own, each deviance is measured from another saturated model.
+    losses = deviances if solutions[0].theta_error is None else -2 * np.array(llfs())
+    df = np.array([np.nan, *(added_rank(*pair) for pair in pairwise(records))])
+    gain = np.maximum(-np.diff(losses, prepend=np.nan), 0)
+    f = gain / np.where(df > 0, df, np.nan) / dispersion(solutions[-1], df_resid[-1], np.nan)
+    within = np.full(len(fits), df_resid[-1] if families.pop().fits_dispersion else np.inf)
+    for place, (larger, uncertainty) in enumerate(fits):
+        if df[place] > 0 and larger.model.cov_type not in (None, "nonrobust"):
+            f[place], within[place] = (
+                wald_f(records[place - 1], larger, uncertainty),
+                uncertainty.df,
+            )
+    columns = {"df_resid": df_resid, "deviance": deviances, "df_diff": df, "deviance_diff": gain}
+    table = pd.DataFrame(columns, [record.model.formula for record in records], dtype=float)
+    return with_tests(table, f, df, np.append(within[-1], within[1:]))
 
 
 def added_rank(smaller: Record[LinearSolution], larger: Record[LinearSolution]) -> int:

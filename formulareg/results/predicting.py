@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -14,15 +14,18 @@ import pandas as pd
 from formulareg.design.encode import FrameRows
 from formulareg.design.frame import Frame, Roles, RowCounts
 from formulareg.design.learning import skipping_none
-from formulareg.design.prediction import Predictor, require_row_wise
+from formulareg.design.prediction import Measure, Predictor, require_row_wise
 from formulareg.design.unseen import Unseen
 from formulareg.errors import DataError, check_choice, warn
+from formulareg.inference.classification import Outcomes, log_losses
 from formulareg.inference.risk import Risk
+from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import Binomial
 from formulareg.record import Record
 from formulareg.results.scoring import Predictions, predicted, score
-from formulareg.solvers.solution import Solution
+from formulareg.solvers.solution import LinearSolution, Solution
 from formulareg.sources import Source, Table
 
 
@@ -57,6 +60,35 @@ def prediction(solution: Solution, rows: Block | Unseen) -> Floats:
     return values
 
 
+def through_link(
+    solution: LinearSolution, uncertainty: Uncertainty, on_link: Measure, alpha: float
+) -> Measure:
+    """The confidence interval of a mean: that of its linear predictor, mapped back."""
+    link = solution.family.curve
+
+    def slopes(block: Block) -> Floats:
+        eta = solution.linear_predictor(block)
+        return np.where(
+            np.isinf(eta), 0, link.derivatives(np.nan_to_num(eta, posinf=0, neginf=0))[0]
+        )
+
+    def measure(rows: Block | Unseen, weights: Floats | None) -> Floats:
+        fit = prediction(solution, rows)
+        with np.errstate(all="ignore"):
+            if isinstance(rows, Block):
+                low, high = on_link(rows, weights)[1:]
+            else:  # An average of means is no mean at an average row, so by the delta method.
+                eta, gradients = link.predictor(fit), rows.mean_rows(slopes)
+                errors = standard_errors(uncertainty.covariance.of_rows(gradients))
+                half = uncertainty.half_widths(errors / np.abs(link.derivatives(eta)[0]), alpha)
+                low, high = eta - half, eta + half
+            if link.name == "inverse":  # It falls, and has no mean below zero.
+                return np.array([fit, *(fit * 0 + 1 / np.maximum([high, low], 0))])
+            return np.array([fit, link.mean(low), link.mean(high)])
+
+    return measure
+
+
 class TestSet:
     """The scoring of further rows by one output of a fit or by all, a table at a time."""
 
@@ -85,23 +117,67 @@ def risk_of(frame: Frame, response: str, scores: Predictions, output: int, rows:
     return replace(risk, squared=float(weights @ scores.losses[output, rows]))
 
 
+@dataclass(frozen=True, eq=False)
+class _FamilyScores:
+    """Weighted sums of what a family adds to the scores of some rows."""
+
+    sums: Floats  # The deviance, the log loss, and the rows that a mean at its bound misses.
+    outcomes: Outcomes | None
+
+    @classmethod
+    def of(cls, record: Record, frame: Frame, scores: Predictions) -> _FamilyScores:
+        family, used = record.solution.family, frame.usable
+        y = np.asarray(frame.values[record.response].data)[used]
+        w = np.ones(len(y)) if frame.weights is None else frame.weights[used]
+        means = scores.predictions[record.output, used]
+        lost, missed = family.deviance(y, means), (family.at_bound(means) & (means != y)).sum()
+        if not isinstance(family, Binomial):
+            return cls(np.array([w @ lost, 0, missed]), None)
+        return cls(np.array([w @ lost, w @ log_losses(y, lost), missed]), Outcomes.of(y, means, w))
+
+    def __add__(self, other: _FamilyScores) -> _FamilyScores:
+        return _FamilyScores(
+            self.sums + other.sums, skipping_none(add)(self.outcomes, other.outcomes)
+        )
+
+    def figures(self, weight: float) -> dict[str, float]:
+        deviance, log_loss, missed = self.sums
+        if missed:
+            warn(
+                f"The fit is certain of {missed:,.0f} of these rows, and wrong. Their means are "
+                "moved just inside the bound, so that the deviance is finite."
+            )
+        figures = {"deviance": deviance / weight}
+        if (outcomes := self.outcomes) is None:
+            return figures
+        return figures | {
+            "log_loss": log_loss / weight,
+            "auc": outcomes.auc,
+            "accuracy": outcomes.accuracy,
+        }
+
+
 def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
     source = record.schema.source(data)
     test, response, output = TestSet([record], source, unseen), record.response, record.output
     add_risks = skipping_none(add)
 
-    def measure(table: Table) -> tuple[Risk | None, RowCounts, int]:
+    def measure(table: Table) -> tuple[Any, ...]:
         frame, scores = test(table)
-        risk = risk_of(frame, response, scores, output, frame.usable) if frame.tally.size else None
-        return risk, frame.tally, frame.count(scores.off_span)
+        squares = replace(scores, losses=scores.residuals**2)
+        risk = risk_of(frame, response, squares, output, frame.usable) if frame.tally.size else None
+        fit = None
+        if frame.tally.size and record.model.family is not None:
+            fit = _FamilyScores.of(record, frame, scores)
+        return risk, frame.tally, frame.count(scores.off_span), fit
 
     def merge(a: Any, b: Any) -> Any:
-        return add_risks(a[0], b[0]), a[1] + b[1], a[2] + b[2]
+        return add_risks(a[0], b[0]), a[1] + b[1], a[2] + b[2], add_risks(a[3], b[3])
 
     def fold(tables: Iterator[Table]) -> Any:
-        return reduce(merge, map(measure, filter(len, tables)), (None, RowCounts(), 0))
+        return reduce(merge, map(measure, filter(len, tables)), (None, RowCounts(), 0, None))
 
-    risk, tally, off_span = source.reduce(test.columns, fold, merge)
+    risk, tally, off_span, fit = source.reduce(test.columns, fold, merge)
     tally.require_rows()
     if off_span:
         warn(
@@ -109,4 +185,4 @@ def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
             "scored by the fit without its aliased columns."
         )
     figures = {"nobs": tally.nobs, "mse": risk.mse, "mae": risk.mae, "rsquared": risk.rsquared}
-    return pd.Series(figures)
+    return pd.Series(figures if fit is None else figures | fit.figures(risk.weight))

@@ -20,6 +20,9 @@ class Bootstrap(Summarised):
     def __init__(self, params: pd.Series, samples: Floats, unit: str, record: Record[Any]) -> None:
         self._params, self._samples, self._unit = params, samples, unit
         self._listed, self._folded = record.listed, record.folded
+        self._why = "each rests on one row or cluster"
+        if not record.solution.family.is_linear:
+            self._why += ", or runs away by separation in too many resamples"
 
     @property
     def params(self) -> pd.Series:
@@ -60,7 +63,7 @@ class Bootstrap(Summarised):
         lacking = np.isnan(self._samples[:, self._params.notna()])
         short, notes = lacking[:, ~lacking.all(axis=0)].any(axis=1).sum(), []
         if len(lost := self._params.dropna().index[lacking.all(axis=0)]):
-            notes.append(f"No error for {listing(lost, 4)}: each rests on one row or cluster.")
+            notes.append(f"No error for {listing(lost, 4)}: {self._why}.")
         if short:
             notes.append(f"{short:,} resamples lacked a coefficient; each uses those that had it.")
         return Report(

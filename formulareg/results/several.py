@@ -90,12 +90,14 @@ class Several(Summarised):
         alpha: float = 0.05,
         weights: Any = None,
         unseen: str = "raise",
+        scale: str = "response",
     ) -> Any:
         """A column for each output. With an interval, its fit, lower and upper under its name."""
         labels = pd.Index(self.responses)
         if interval:
             labels = pd.MultiIndex.from_product([self.responses, ["fit", "lower", "upper"]])
-        return predicting.predict(self.predictor(interval, alpha, weights, unseen), new, labels)
+        predictor = self.on_scale(scale).predictor(interval, alpha, weights, unseen)
+        return predicting.predict(predictor, new, labels)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""

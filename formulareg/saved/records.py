@@ -9,6 +9,7 @@ from __future__ import annotations
 from formulareg.design.columns import Coding, Design, Subterm
 from formulareg.design.forms import Form
 from formulareg.design.frame import RowCounts
+from formulareg.design.response import Response
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
@@ -16,11 +17,11 @@ from formulareg.formula.expression import Expression
 from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics import families
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.covariance import Covariance, LevelCovariance
-from formulareg.numerics.families import Family
 from formulareg.record import Search
-from formulareg.solvers import descent, knn, penalised, quantile
+from formulareg.solvers import descent, glm, knn, penalised, quantile
 from formulareg.solvers.knn.space import Coordinates
 from formulareg.solvers.knn.training import Training
 from formulareg.solvers.least_squares import LeastSquaresSolution
@@ -31,6 +32,7 @@ def _keys(alike: str = "", **renamed: str) -> dict[str, str]:
     return {key: key for key in alike.split()} | renamed
 
 
+_VARIABLE = _keys("expression learned categorical width in_days row_wise medians")
 _LINEAR = _keys("family notes", coefficients="coef", remainders="coef_remainder", aliasing="span")
 
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
@@ -42,7 +44,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         Form,
         _keys("kind content order", time_zone="zone", untrimmed_levels="kept", untrimmed="exact"),
     ),
-    "variable": (Variable, _keys("expression learned categorical width in_days row_wise medians")),
+    "variable": (Variable, _VARIABLE),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
     "design": (Design, _keys("terms levels", blocks="subterms")),
     "term_block": (Subterm, _keys("term codings")),
@@ -58,7 +60,18 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "b_spline": (splines.BSpline, _keys("knots degree mixture natural")),
     "cubic_spline": (splines.CubicSpline, _keys("knots cyclic mixture")),
     "tensor": (splines.Tensor, _keys("widths mixture")),
-    "family": (Family, _keys("name link")),
+    "family": (families.Gaussian, _keys("name link")),
+    "binomial": (families.Binomial, _keys("name link")),
+    "tweedie": (families.Tweedie, _keys("name link power")),
+    "negative_binomial": (families.NegativeBinomial, _keys("name link theta")),
+    "response": (Response, _VARIABLE | _keys("family levels")),
+    "separation": (glm.Separation, _keys("directions")),
+    "glm": (
+        glm.GlmSolution,
+        _LINEAR
+        | _keys("deviance pearson_chi2 perfect separation n_separated theta_error fractional")
+        | _keys(unscaled_covariance="inverse", remaining_aliasing="remaining_span"),
+    ),
     "aliasing": (Span, _keys("aliased", null_vectors="probes")),
     "covariance": (Covariance, _keys("lift core scale rounding unsupported", of_levels="absorbed")),
     "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags")),
@@ -115,4 +128,6 @@ FIGURES: dict[str, str] = {
     "fvalue": "fvalue",
     "loo_mse": "loo_mse",
     "prsquared": "prsquared",
+    "overdispersion": "_overdispersion",
+    "null_deviance": "null_deviance",
 }

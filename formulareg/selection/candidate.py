@@ -14,7 +14,7 @@ from formulareg.design.training import Inputs, training_rows
 from formulareg.errors import DataError, FormulaError, did_you_mean
 from formulareg.fitting import Model
 from formulareg.formula.parse import Term
-from formulareg.methods import METHODS
+from formulareg.methods import METHODS, method_of
 from formulareg.numerics.arrays import Bools
 from formulareg.record import Record
 from formulareg.results.base import Result
@@ -66,6 +66,11 @@ class Candidate:
 
     @classmethod
     def read(cls, model: Model, source: Source) -> Candidate:
+        if not model.distribution.is_linear:
+            raise DataError(
+                "Models with a family cannot be cross-validated or selected. Use evaluate() on "
+                "held-out rows, or anova()."
+            )
         inputs = model.inputs(source)
         if inputs.table is None:
             raise needs_memory("folds and shared rows are picked by their position in the table")
@@ -80,7 +85,7 @@ class Candidate:
 
     @property
     def is_least_squares(self) -> bool:
-        return METHODS[self.model.method].result is LeastSquaresResult
+        return issubclass(method_of(self.model).result, LeastSquaresResult)
 
     @cached_property
     def rows(self) -> FrameRows:

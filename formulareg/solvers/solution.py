@@ -50,6 +50,11 @@ class LinearSolution(Solution):
     # What rounding took from `coef`, kept where the terms of a prediction largely cancel.
     coef_remainder: Floats | None = None
 
+    @property
+    def estimates(self) -> Floats:
+        """(p,) The coefficients as they are reported: NaN where aliased."""
+        return np.where(self.span.aliased, np.nan, self.coef)
+
     def linear_predictor(self, block: Block) -> Floats:
         """X @ coef + offset."""
         if self.coef_remainder is None:

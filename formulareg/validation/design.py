@@ -32,7 +32,7 @@ class PeerDesign:
     """Rows are physically repeated as their frequencies say."""
 
     x: pd.DataFrame
-    y: Floats  # Less any offset.
+    y: Floats  # Less any offset, unless there is a link.
     weights: Floats
     clusters: list[np.ndarray]
     indicator: np.ndarray  # Which columns are 0/1 codes of factors, or the intercept.
@@ -58,7 +58,7 @@ def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]
             f"statsmodels would need a dense design of {rows.nobs:,} by {rows.layout.width:,}, "
             f"past the limit of {MAX_CELLS:,} cells. Fit and validate a sample of the rows."
         )
-    block = rows.less_offset().take(slice(None))
+    block = (rows.less_offset() if model.distribution.is_linear else rows).take(slice(None))
     repeats = np.repeat(np.arange(len(block)), 1 if block.freq is None else block.freq.astype(int))
     built = "this method codes every level of a factor" if every_level else _by_patsy(inputs, rows)
     if isinstance(built, str):

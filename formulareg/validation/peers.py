@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulareg.errors import FormularegError
 from formulareg.numerics.arrays import Floats
-from formulareg.validation import least_squares
+from formulareg.validation import glm, least_squares
 from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
@@ -179,6 +179,7 @@ _PEERS: dict[str, Callable[[Any, PeerDesign, Comparison], None]] = {
     **dict.fromkeys(["ols", "wls"], least_squares.compare),
     **dict.fromkeys(["lad", "quantile"], _quantile),
     **dict.fromkeys(["ridge", "lasso", "elastic_net"], _penalised),
+    "glm": glm.compare,
     "gd": _descent,
     "knn": _knn,
 }

@@ -53,7 +53,7 @@ def test_every_field_has_a_key(kind):
 
 
 def test_every_figure_has_a_name():
-    classes = [method.result for method in METHODS.values()]
+    classes = [each.result for m in METHODS.values() for each in (m, m.with_family or m)]
     facts = {name for cls in classes for name, each in cls.figures().items() if each.saved}
     assert facts == set(records.FIGURES.values())
 
@@ -71,7 +71,7 @@ def test_a_file_without_a_later_key_or_figure_loads_and_saves_again(d, path):
 
 
 def test_every_method_has_a_file_of_format_1():
-    assert set(METHODS) <= set(EXPECTED)
+    assert set(METHODS) - {"glm"} <= set(EXPECTED)
 
 
 def test_a_new_process_gives_the_same_bits(tmp_path):

@@ -1,0 +1,185 @@
+"""Separation: directions in which the likelihood rises for ever.
+
+Such a direction v moves some rows towards the bound where their response is, and leaves the
+others as they are. If one exists, then at any coefficients some row that it moves has
+
+    working residual² ≤ Newton's decrement × the variance of that row's η,
+
+by Cauchy and Schwarz. So a fit with no such row is proved finite at no cost. Otherwise those
+suspects are set aside until the rest are proved finite. Then v must lie in the null space of the
+rest, which is small, and the suspects' signs there settle the matter exactly.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from formulareg.errors import ConvergenceError, DataError, SeparationError
+from formulareg.numerics.aliasing import Span
+from formulareg.numerics.arrays import Bools, Floats, Matrix, scale_rows, sparse
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.factorisation import Factorisation
+from formulareg.numerics.rows import Rows
+from formulareg.solvers.glm import cone
+from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, recentred
+
+MARGIN = 4.0  # On the inequality above, for rounding.
+MOST_ROUNDS = 100
+MOST_CONSTRAINT_CELLS = 20_000_000
+NO_PART = 1e-13  # A column that adds a smaller share to a dependence is there by rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    directions: Matrix  # (p, k) Any positive mixture of them takes the likelihood to its limit.
+
+    @property
+    def mixture(self) -> Floats:
+        """(p,) One such mixture, in which nothing cancels by chance."""
+        return self.directions @ np.random.default_rng(0).uniform(1, 2, self.directions.shape[1])
+
+    def limits(self, block: Block) -> Floats:
+        """(m,) What running away adds to each row's η: 0, ±inf, or NaN if directions disagree."""
+        return _limits(cone.product(block.to_sparse(), self.directions))
+
+    @property
+    def coefficient_limits(self) -> Floats:
+        """(p,) The same for each coefficient."""
+        return _limits(self.directions)
+
+    def remaining(self, rows: Rows) -> Rows:
+        """The rows, with no weight on those that are predicted perfectly."""
+        return rows.reweighted(lambda block: block.w * (self.limits(block) == 0))
+
+
+def _limits(moves: Matrix) -> Floats:
+    rises, falls = (moves > 0).sum(axis=1) > 0, (moves < 0).sum(axis=1) > 0
+    return np.array([0, np.inf, -np.inf, np.nan])[rises + 2 * falls]
+
+
+def complete_separation() -> SeparationError:
+    return SeparationError(
+        "Complete separation: the terms predict every response perfectly, so no coefficient has "
+        "a finite estimate. Check that the response varies and that no term gives it away, or "
+        "fit with a penalty, as in method='ridge'."
+    )
+
+
+def too_near_separation() -> ConvergenceError:
+    return ConvergenceError(
+        "The data are so near separation that rounding decides some coefficient. Look for extreme "
+        "or nearly tied inputs, or fit with a penalty, as in method='ridge'."
+    )
+
+
+def _suspects(likelihood: Likelihood, point: Quadratic, inverse: Covariance, block: Block) -> Bools:
+    working, reach = likelihood.working(point.coef, block), _reach(point)
+    squares, span = working.y[0] ** 2, point.factorisation.span
+    # A row's variance is at most the reciprocal of its weight, so few need theirs computed.
+    found = (squares * working.w <= reach) & (likelihood.family.sides(block.y[0]) * block.w != 0)
+    if found.any():
+        near = block.take(places := found.nonzero()[0])
+        # Where the information has underflowed, any residual makes the same inequality.
+        least = np.where(squares[places] < 1e-4, 1e-4, squares[places])
+        found[places] = ~(inverse.of_rows(near) * reach < least) | span.excludes(near)
+    return found
+
+
+def _reach(point: Quadratic) -> float:
+    return MARGIN * (point.decrement + point.noise)
+
+
+def without_suspects(likelihood: Likelihood, point: Quadratic) -> Likelihood | None:
+    """The likelihood of the rows above suspicion, or None if that is all of them."""
+    if point.closest > _reach(point):
+        return None
+    suspects = partial(_suspects, likelihood, point, Covariance.inverse_of(point.factorisation))
+    if not likelihood.rows.total(lambda block: int(suspects(block).sum())):
+        return None
+    rows = likelihood.rows.reweighted(lambda block: block.w * ~suspects(block))
+    return replace(likelihood, rows=rows.cached())
+
+
+def search(
+    whole: Likelihood, span: Span, rest: Likelihood, point: Quadratic
+) -> tuple[Separation | None, Floats]:
+    """Any separation of rows with this span, and coefficients that suit the rows in no doubt."""
+    if whole.rows.total(partial(_misplaced, whole, point.coef)) == 0:
+        raise complete_separation()
+    width, factorisation = whole.rows.layout.width, None
+    for _ in range(MOST_ROUNDS):
+        if not rest.rows.total(lambda block: block.w.sum()):
+            factorisation = None
+            break
+        start = rest.at(point.coef, recentred(point.factorisation.basis, rest.rows))
+        assert start is not None  # Its deviance is part of a finite one.
+        point = rest.climb(start)
+        factorisation, fewer = point.factorisation, without_suspects(rest, point)
+        if fewer is None:
+            break
+        rest = fewer
+    else:
+        raise ConvergenceError("The search for separation did not end. Remove some terms.")
+    null = (
+        _null_space(factorisation, span)
+        if factorisation
+        else sparse().eye_array(width, format="csr")
+    )
+    null = null if factorisation else null[:, (~span.aliased).nonzero()[0]]
+    if not null.shape[1]:
+        return None, point.end
+    directions = whole.rows.on_worker(partial(_directions, whole, null))
+    if not directions.nnz:
+        return None, point.end
+    separation = Separation(directions)
+    if whole.rows.total(partial(_misled, whole, separation)):
+        raise too_near_separation()
+    return separation, point.end
+
+
+def _misled(likelihood: Likelihood, separation: Separation, block: Block) -> int:
+    """How many rows would run away from their response, as where rounding decided a tie."""
+    signs = np.sign(separation.limits(block))
+    return int(((signs != 0) & (signs != likelihood.family.sides(block.y[0]))).sum())
+
+
+def _misplaced(likelihood: Likelihood, coef: Floats, block: Block) -> int:
+    """How many rows these coefficients do not move towards their bound."""
+    margins = likelihood.family.sides(block.y[0]) * block.dot(coef)
+    return int((margins <= cone.CANCELLED * block.magnitudes().dot(np.abs(coef))).sum())
+
+
+def _null_space(factorisation: Factorisation, whole: Span) -> Matrix:
+    """(p, d) The combinations of columns that vanish in some rows, and not in all."""
+    span = factorisation.span
+    new = span.aliased & ~whole.aliased
+    units, parts = sparse().eye_array(len(new), format="csc"), []
+    if (dependences := span.dependences) is not None:
+        own = new[dependences.aliased].nonzero()[0]
+        vectors = sparse().csc_array(dependences.vectors)[:, own]
+        shares = abs(scale_rows(vectors, factorisation.norms))
+        matters = shares.multiply(1 / np.maximum(shares.max(axis=0).toarray(), 1e-300)) > NO_PART
+        picks = units[:, dependences.aliased[own]]
+        parts.append(vectors.multiply(matters + picks > 0))
+        new[dependences.aliased] = False
+    return sparse().hstack([*parts, units[:, new.nonzero()[0]]], format="csr")
+
+
+def _directions(likelihood: Likelihood, null: Matrix) -> Matrix:
+    def constraints(block: Block) -> Matrix:
+        sides = likelihood.family.sides(block.y[0])
+        return cone.distinct_rows(cone.product(scale_rows(block.to_sparse(), sides), null))
+
+    held, cells = [], 0
+    for block in likelihood.rows.blocks():
+        held.append(constraints(block))
+        if (cells := cells + held[-1].nnz) > MOST_CONSTRAINT_CELLS:
+            raise DataError(
+                "The data are at or near separation in too many rows to resolve: over "
+                f"{MOST_CONSTRAINT_CELLS:,} values. Fit with a penalty, as in method='ridge'."
+            )
+    return cone.product(null, cone.rays(cone.distinct_rows(sparse().vstack(held, "csr")), null))

@@ -1,0 +1,111 @@
+"""A generalised linear model's solution, and what it predicts where there is separation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from formulareg.numerics.aliasing import Span
+from formulareg.numerics.arrays import Bools, Floats, Matrix, sparse
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.families import Binomial, Family
+from formulareg.numerics.rows import Rows
+from formulareg.solvers.glm.maximum import maximise
+from formulareg.solvers.glm.separation import Separation
+from formulareg.solvers.solution import LinearSolution
+
+WHOLE = 1e-7  # A count that was computed, as a rate times an exposure, may be out by this share.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GlmSolution(LinearSolution):
+    """With separation, all but `span` is of the rows that remain, and `coef` stays finite."""
+
+    inverse: Covariance  # Of the expected information, at a dispersion of one.
+    deviance: float
+    pearson_chi2: float
+    perfect: bool  # Whether the residuals are no more than rounding.
+    remaining_span: Span
+    separation: Separation | None = None
+    n_separated: int = 0
+    theta_error: float | None = None  # Where theta is fitted.
+    fractional: bool = False  # Whether some count, or number of successes, is not whole.
+
+    @property
+    def estimates(self) -> Floats:
+        """±inf where they run away, and NaN where they may do so either way."""
+        finite = super().estimates
+        return finite if self.separation is None else finite + self.separation.coefficient_limits
+
+    def finite_predictor(self, block: Block) -> Floats:
+        return super().linear_predictor(block)
+
+    def linear_predictor(self, block: Block) -> Floats:
+        """Where the limit is not determined, this is one of those that it may be."""
+        eta = self.finite_predictor(block)
+        if self.separation is None:
+            return eta
+        limits = self.separation.limits(block)
+        if (open_ := np.isnan(limits)).any():
+            limits[open_] = np.copysign(np.inf, block.dot(self.separation.mixture)[open_])
+        return eta + limits
+
+    def off_span(self, block: Block) -> Bools:
+        if self.separation is None:
+            return self.span.excludes(block)
+        limits = self.separation.limits(block)
+        unmoved = (limits == 0) & self.remaining_span.excludes(block)
+        return self.span.excludes(block) | np.isnan(limits) | unmoved
+
+    def predict(self, block: Block) -> Floats:
+        if self.separation is None:
+            return super().predict(block)
+        return np.where(self.off_span(block), np.nan, self.fitted(block))
+
+    def mixed(self, mixing: Matrix) -> LinearSolution | None:
+        solution = super().mixed(mixing)
+        if solution is None or self.separation is None:
+            return solution
+        separation = Separation(sparse().csr_array(mixing @ self.separation.directions))
+        return replace(solution, separation=separation, remaining_span=solution.span)  # type: ignore[call-arg]
+
+
+def solve(rows: Rows, options: object, family: Family) -> list[GlmSolution]:
+    """Maximise the likelihood of each output."""
+    return [_solved(rows.output(each).cached(), family) for each in range(rows.layout.outputs)]
+
+
+def _solved(rows: Rows, family: Family) -> GlmSolution:
+    fractional = not family.fits_dispersion and rows.total(partial(_fractions, family), max)
+    found = maximise(rows, family)
+    point, separation, separated = found.point, found.separation, 0
+    if separation is not None:
+        separated = round(rows.total(lambda b: b.copies @ (separation.limits(b) != 0)))
+    rank = point.factorisation.span.rank
+    saturated = rank == rows.nobs - separated
+    perfect = bool(saturated or point.pearson <= point.decrement + 16 * point.noise)
+    return GlmSolution(
+        family=found.family,
+        coef=found.coef,
+        coef_remainder=found.remainder,
+        span=found.span,
+        inverse=Covariance.inverse_of(point.factorisation),
+        deviance=0.0 if perfect else point.objective,
+        pearson_chi2=0.0 if perfect else point.pearson,
+        perfect=perfect,
+        remaining_span=point.factorisation.span,
+        separation=separation,
+        n_separated=separated,
+        theta_error=found.theta_error,
+        fractional=bool(fractional),
+    )
+
+
+def _fractions(family: Family, block: Block) -> bool:
+    counts = block.y[0]
+    if isinstance(family, Binomial):  # A row of one outcome may have any weight.
+        counts = np.where(counts < 1, counts * block.precisions, 0)
+    return bool((np.abs(counts - np.rint(counts)) > WHOLE * counts).any())
