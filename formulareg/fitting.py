@@ -23,7 +23,7 @@ from formulareg.formula import scope
 from formulareg.methods import METHODS, AnyResult, method_of
 from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
-from formulareg.recipe import SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
+from formulareg.recipe import SERIAL, SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
 from formulareg.record import Record
 from formulareg.results.several import several
 from formulareg.solvers.solution import Solution
@@ -78,8 +78,15 @@ class Model(Recipe[AnyResult]):
             )
         if self.lags is not None:
             check_whole("lags", self.lags, 0)
-            if self.cov_type != "HAC":
-                raise DataError("lags= belongs to cov_type='HAC'. Add that, or leave lags out.")
+            if self.cov_type not in SERIAL:
+                raise DataError(
+                    "lags= belongs to cov_type='HAC' or 'DK'. Add that, or leave lags out."
+                )
+        for role, name in (("time", self.time), ("panel", self.panel)):
+            if not isinstance(name, str | None):
+                raise DataError(f"{role}= takes one column's name. Add it to the data as a column.")
+        if self.time is not None and self.time == self.panel:
+            raise DataError("time= and panel= name the same column. panel= names the units.")
 
     def replace(self, **changes: Unpack[Changes]) -> Self:
         """A model with these arguments changed. A new method starts from its own defaults."""
@@ -131,6 +138,10 @@ class Model(Recipe[AnyResult]):
             tuple(column("cluster=" + "'" * way, each) for way, each in enumerate(self.clusters)),
             self.missing,
             family=self.distribution,
+            time=self.time,
+            panel=self.panel,
+            forward=self.time is not None,
+            serial=self.cov_type in SERIAL,
         )
         return gather(self.formula, open_source(data), self.env, roles, vectors)
 
@@ -249,7 +260,10 @@ def fit(
         "inverse"), "tweedie" (with `power`) or "gaussian" ("identity" or "log").
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
         column's name, an array (matched by position) or a Series (matched by index).
-    cov_type: "HC0" to "HC3", or "HAC" with `lags`. `cluster`, one column or two, clusters them.
+    cov_type: "HC0" to "HC3", or "HAC" or "DK" with `lags`. `cluster`, one column or two,
+        clusters them.
+    time, panel: the columns of times and of units, which lag(), lead(), diff(), HAC and DK errors,
+        resamples and folds follow.
     missing: "drop", "raise", or "fill" with medians, indicators and a level for missing.
     env: further names for the formula. By default, the caller's.
     progress: whether to show progress bars. By default, for long work on a terminal.

@@ -17,7 +17,8 @@ from formulareg.solvers.solution import Solution
 
 Fitted = TypeVar("Fitted", covariant=True)
 Column: TypeAlias = str | ArrayLike  # A name, an array (by position) or a Series (by index).
-CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"]
+CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "DK"]
+SERIAL = ("HAC", "DK")  # The errors that follow time.
 MethodName = Literal[
     "ols", "wls", "glm", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net"
 ]
@@ -36,6 +37,8 @@ class Arguments(TypedDict, total=False):
     cov_type: CovType | None
     cluster: Column | Sequence[Column] | None
     lags: int | None
+    time: str | None
+    panel: str | None
     missing: Literal["drop", "raise", "fill"]
     env: Mapping[str, object] | None
     progress: bool | None
@@ -76,6 +79,8 @@ class Recipe(ABC, Generic[Fitted]):
     cov_type: CovType | None = None
     cluster: Any = None
     lags: int | None = None
+    time: str | None = None
+    panel: str | None = None
     missing: str = "drop"
     progress: bool | None = None
     family: FamilyName | None = None

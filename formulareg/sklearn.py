@@ -45,6 +45,8 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         cov_type: str | None = None,
         cluster: Any = None,
         lags: int | None = None,
+        time: str | None = None,
+        panel: str | None = None,
         missing: str = "drop",
         env: dict[str, Any] | None = None,
         progress: bool | None = None,
@@ -57,6 +59,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.formula, self.method = formula, method
         self.weights, self.freq_weights = weights, freq_weights
         self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
+        self.time, self.panel = time, panel
         self.missing, self.env, self.progress = missing, env, progress
         self.family, self.link, self.theta, self.power = family, link, theta, power
         self._options = options  # As scikit-learn asks, they are checked at the fit.
@@ -158,6 +161,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         """(n, t): the formula's left side on these rows."""
         schema = singles(self.result_)[0].record.schema
         variables = [schema.variables[name] for name in schema.responses]
+        source = schema.source(source)
         table = source.whole(list({c: None for each in variables for c in each.expression.columns}))
         assert table is not None
         return np.column_stack(

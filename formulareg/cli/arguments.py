@@ -104,7 +104,9 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
     group.add_argument("--freq-weights", metavar="COLUMN", help="how many times each row appears")
     group.add_argument("--cov-type", choices=get_args(CovType))
     group.add_argument("--cluster", metavar="COLUMN", action="append", help="repeat for two ways")
-    group.add_argument("--lags", type=int, help="for --cov-type HAC")
+    group.add_argument("--lags", type=int, help="for --cov-type HAC or DK")
+    group.add_argument("--time", metavar="COLUMN", help="for lags, HAC and DK, splits and folds")
+    group.add_argument("--panel", metavar="COLUMN", help="the units, each a series of its own")
     group.add_argument("--missing", choices=("drop", "raise", "fill"), help="default: drop")
     for name, owners in option_owners().items():
         default = next(iter(owners.values()))

@@ -7,22 +7,27 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import formulareg as fr
 from formulareg.cli import output
 from formulareg.cli.arguments import FILE_OPTIONS, option_owners
+from formulareg.design.lags import LaggedSource
+from formulareg.design.prediction import Predictor
 from formulareg.errors import DataError, listing
 from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
+from formulareg.numerics.arrays import Floats
 from formulareg.recipe import SETTINGS
 from formulareg.results.several import singles
-from formulareg.sources import open_files
+from formulareg.sources import Source, open_files
 from formulareg.sources.files import FileSource
 
 _PLOT_FORMATS = (".png", ".pdf", ".svg", ".jpg")
@@ -145,10 +150,21 @@ def predict(call: Call) -> int:
             f"--keep {listing(clashes)} has the name of an output column. Leave it out."
         )
     source = predictor.schema.source(call.data(arguments.data))
-    assert isinstance(source, FileSource)
-    chunks = source.tables_with_copies(predictor.columns_in(source), kept)
-    output.write_csv([*kept, *labels], ((text, predictor(table)) for table, text in chunks))
+    output.write_csv([*kept, *labels], _predictions(predictor, source, kept))
     return 0
+
+
+def _predictions(
+    predictor: Predictor, source: Source, kept: list[str]
+) -> Iterator[tuple[Any, Floats]]:
+    """Each chunk's kept columns and predictions. Lags need every row at once."""
+    columns = predictor.columns_in(source)
+    file = source.source if isinstance(source, LaggedSource) else source
+    assert isinstance(file, FileSource)
+    if file is source:
+        return ((text, predictor(table)) for table, text in file.tables_with_copies(columns, kept))
+    values = np.hstack([predictor(table) for table in source.tables(columns)])
+    return ((text, values[:, table.index]) for table, text in file.tables_with_copies([], kept))
 
 
 def compare(call: Call) -> int:
@@ -156,7 +172,9 @@ def compare(call: Call) -> int:
     models, data = call.models(arguments.formulas), call.data(arguments.data)
     test = arguments.test and call.data(arguments.test)
     if arguments.test_size is not None:
-        data, test = fr.split(data, arguments.test_size, seed)
+        data, test = fr.split(
+            data, arguments.test_size, seed, time=getattr(arguments, "time", None)
+        )
     settings = {name: getattr(arguments, name) for name in ("cv", "groups", "unseen")}
     table = fr.compare(models, data, test=test, seed=seed, **settings)
     if arguments.format == "json":

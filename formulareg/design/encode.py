@@ -187,12 +187,15 @@ class FrameRows(DesignRows):
         for name in schema.offsets:
             numbers_of_offset = self._numbers(name, rows)
             offset = numbers_of_offset if offset is None else offset + numbers_of_offset
-        weights, freq = (
-            None if each is None else each[rows] for each in (frame.weights, frame.freq)
+        weights, freq, time, panel = (
+            None if each is None else each[rows]
+            for each in (frame.weights, frame.freq, frame.time, frame.panel)
         )
         labels = [keys[rows] for keys in frame.labels]
         cells = [self._cell_numbers(grouping, rows) for grouping in design.groupings]
-        return Block(self.layout, table, codes, values, weights, freq, offset, labels, cells)
+        return Block(
+            self.layout, table, codes, values, weights, freq, offset, labels, cells, time, panel
+        )
 
     def _cell_numbers(self, grouping: tuple[str, ...], rows: Chosen) -> Ints:
         cells: Any = 0

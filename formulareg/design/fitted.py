@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.crossing import refuse_crossing
 from formulareg.design.encode import DesignRows, FrameRows
-from formulareg.design.frame import Frame
+from formulareg.design.frame import Frame, Roles
 from formulareg.design.stream import StreamRows
+from formulareg.design.timing import stepped
 from formulareg.errors import DataError
 from formulareg.formula.categories import Categories
 from formulareg.sources.frames import aligned, own_vector
@@ -26,6 +28,11 @@ class TrainingData:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TrainingData, (self.rows, None)
+
+    @property
+    def roles(self) -> Roles:
+        assert isinstance(self.rows, FrameRows | StreamRows)
+        return self.rows.roles if isinstance(self.rows, StreamRows) else self.rows.frame.roles
 
     def column(self, column: Any, role: str) -> Any:
         """A column's name or a vector, as values for every row of the table in memory."""
@@ -75,14 +82,47 @@ class TrainingData:
             added = {f"(cluster {n})": self.column(c, "cluster=") for n, c in enumerate(clusters)}
             table = Table(frame.table.columns | added, frame.table.index)
             roles = replace(frame.roles, clusters=tuple(added), missing="drop")
-            frame = Frame(table, frame.variables, frame.values, roles, frame.left_out)
-            rows = FrameRows(rows.schema, frame)
+            rows = _recast(rows, table, roles)
+        return self._with_all(rows, "cluster")
+
+    def timed(self, time: str | None, panel: str | None) -> TrainingData:
+        """The same rows, placed in time for errors that follow it."""
+        rows, given = self.rows, {n: role for n, role in ((time, "time="), (panel, "panel=")) if n}
+        roles = replace(self.roles, time=time, panel=panel, serial=True, missing="drop")
+        if isinstance(rows, StreamRows):
+            for name, role in given.items():
+                _streamed_name(rows, name, role)
+            rows = StreamRows(rows.schema, rows.source, stepped(roles, rows.source, None)[0])
+        else:
+            assert isinstance(rows, FrameRows)
+            added = {name: self.column(name, role) for name, role in given.items()}
+            table = Table(rows.frame.table.columns | added, rows.frame.table.index)
+            roles, timed = stepped(roles, None, table)
+            rows = _recast(rows, timed or table, roles)
+        return self._with_all(rows, "time or panel")
+
+    def _with_all(self, rows: DesignRows, role: str) -> TrainingData:
         if lost := self.rows.size - rows.size:
             raise DataError(
-                f"The cluster is missing in {lost:,} of the rows used. Fill it in, or pass "
-                "cluster= to fit(), which drops those rows."
+                f"The {role} is missing in {lost:,} of the rows used. Fill it in, or pass it "
+                "to fit(), which drops those rows."
+            )
+        if rows.size > self.rows.size:
+            raise DataError(
+                f"The fit dropped rows that lack its own {role}. Pass the new one to fit()."
             )
         return TrainingData(rows, self.source)
+
+
+def _recast(rows: FrameRows, table: Table, roles: Roles) -> FrameRows:
+    """The same rows under other roles. Those that the fit dropped stay out."""
+    frame = rows.frame
+    refuse_crossing(frame.variables, frame.values, table, rows.schema.names, roles)
+    left_out = {
+        **frame.left_out,
+        **{n: m for n, m in frame.gaps.items() if n in frame.roles.columns},
+    }
+    return FrameRows(rows.schema, Frame(table, frame.variables, frame.values, roles, left_out))
 
 
 def _streamed_name(rows: StreamRows, column: Any, role: str) -> str:

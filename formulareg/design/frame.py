@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.design.steps import Step, moments
 from formulareg.design.variables import Values, Variable
 from formulareg.errors import DataError, listing, warn
 from formulareg.formula.categories import Categories
@@ -30,10 +31,16 @@ class Roles:
     clusters: tuple[str, ...] = ()
     missing: str = "drop"  # Or "raise" or "fill".
     family: Family = GAUSSIAN  # It reads the responses.
+    time: str | None = None
+    panel: str | None = None
+    step: Step | None = None  # Of the time, if it has one.
+    forward: bool = False  # Whether folds and resamples follow the time.
+    serial: bool = False  # Whether the standard errors do.
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return tuple(name for name in (self.weights, self.freq, *self.clusters) if name is not None)
+        names = (self.weights, self.freq, *self.clusters, self.time, self.panel)
+        return tuple(name for name in names if name is not None)
 
 
 @dataclass(frozen=True)
@@ -142,6 +149,16 @@ class Frame:
             self.labels.append(keys)
         for trials in (each.trials for each in values.values() if each.trials is not None):
             precision = trials if precision is None else precision * trials
+        self.time: np.ndarray | None = None
+        self.panel: np.ndarray | None = None
+        if roles.time is not None:
+            times = table.columns[roles.time]
+            gaps[roles.time] = column_gaps(order := moments(times, roles.time))[0]
+            if roles.forward or roles.serial:
+                step = roles.step
+                self.time = order if step is None else step.ticks(times, roles.time) // step.size
+        if roles.panel is not None:
+            self.panel, gaps[roles.panel], _ = cluster_keys(table, roles.panel)
         self.freq = freq
         self.weights = (
             precision if freq is None else freq if precision is None else freq * precision

@@ -10,6 +10,7 @@ from formulareg.design.columns import term_name
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.schema import Schema
 from formulareg.design.stream import COMPARED_LEVELS, StreamRows
+from formulareg.design.timing import described
 from formulareg.design.variables import factor_column
 from formulareg.errors import listing
 from formulareg.formula.parse import Formula
@@ -63,6 +64,8 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
         yield f"Rows were dropped for missing values in: {tally.missing_text}."
     if gapped := [name for name in schema.variables if name not in formula.expressions]:
         yield f"Gaps were filled with the training median, and are marked by {listing(gapped)}."
+    if schema.timeline is not None:
+        yield described(schema.timeline)
     if tally.weightless:
         yield f"Rows left out for a weight of zero: {tally.weightless:,}."
     if in_days := [name for name, variable in schema.variables.items() if variable.in_days]:

@@ -10,6 +10,7 @@ from typing import Any
 from formulareg.design.columns import Design
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
+from formulareg.design.lags import LaggedSource, Timeline, operands
 from formulareg.design.variables import Variable, computed_columns, factor_column
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
@@ -27,6 +28,7 @@ class Schema:
     names: dict[str, Any]  # The caller's constants and functions.
     forms: dict[str, Form]  # What each column held.
     twins: tuple[str, ...] = ()  # The data's names that only their letter case told apart.
+    timeline: Timeline | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -41,7 +43,7 @@ class Schema:
 
     @cached_property
     def computed(self) -> set[str]:
-        return computed_columns(self.variables)
+        return computed_columns(self.variables) | computed_columns(operands(self.timeline))
 
     @cached_property
     def fills(self) -> bool:
@@ -60,17 +62,20 @@ class Schema:
 
     def source(self, data: Any) -> Source:
         """Further rows. In a file, the level "01" must stay text even if no other is there."""
-        return open_source(data).expecting(self.spellings, (*self.forms, *self.twins))
+        source = open_source(data).expecting(self.spellings, (*self.forms, *self.twins))
+        if self.timeline is None or not self.timeline.lags:
+            return source
+        return LaggedSource(source, self.timeline, self.names, self.forms, self.computed)
 
     @cached_property
     def spellings(self) -> dict[str, Spelling]:
         """For each column of text. A level such as "NA" is no missing value to this model."""
-        forms = {
-            name: form for name in self.columns if (form := self.forms[name]).content == "text"
-        }
+        forms = {name: form for name, form in self.forms.items() if form.content == "text"}
         words: dict[str | None, list[str]] = {}
         for name, levels in self.design.numbering.items() if forms else ():
             column = factor_column(self.variables[name].expression)
+            while column in (lagged := operands(self.timeline)):
+                column = factor_column(lagged[column].expression)
             words[column] = [word for word in MISSING if word in levels]
         return {n: Spelling((*f.kept, *words.get(n, ())), f.exact) for n, f in forms.items()}
 

@@ -31,7 +31,9 @@ COMPARED_LEVELS = 1000  # Of a factor or of clusters, for those that are spelled
 def label_columns(variables: Mapping[str, Variable], roles: Roles) -> list[str]:
     """The columns whose own values are levels or clusters."""
     factors = (factor_column(each.expression) for each in variables.values() if each.categorical)
-    return list(dict.fromkeys([*filter(None, factors), *roles.clusters]))
+    return list(
+        dict.fromkeys([*filter(None, factors), *roles.clusters, *filter(None, [roles.panel])])
+    )
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ def _unlinked(block: Block) -> Block:
 
     codes, values, labels = (list(map(apart, a)) for a in (block.codes, block.values, block.labels))
     weights, freq, offset = map(apart, (block.weights, block.freq, block.offset))
-    return Block(block.layout, apart(block.table), codes, values, weights, freq, offset, labels)
+    table, time, panel = map(apart, (block.table, block.time, block.panel))
+    return Block(block.layout, table, codes, values, weights, freq, offset, labels, (), time, panel)
 
 
 class StreamRows(DesignRows):

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from formulareg.design.coding import code_terms
+from formulareg.design.crossing import refuse_crossing
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.filling import MISSING_LEVEL, filled
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
+from formulareg.design.lags import Timeline, operands
 from formulareg.design.learning import Learner, typed_like
 from formulareg.design.levels import Seen
 from formulareg.design.medians import Merge, fillable, indicator, learn_medians
@@ -21,6 +23,7 @@ from formulareg.design.response import learn_response
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
 from formulareg.design.survey import head_of, levels_in, survey
+from formulareg.design.timing import stepped, with_lags
 from formulareg.design.variables import Values, Variable, computed_columns, learn
 from formulareg.errors import DataError
 from formulareg.formula import scope
@@ -43,6 +46,7 @@ class Inputs:
     source: Source
     table: Table | None
     left_out: Mapping[str, Bools] = field(default_factory=dict)  # As a Frame takes them.
+    timeline: Timeline | None = None
 
 
 def gather(
@@ -68,7 +72,7 @@ def gather(
                 "With data that are read in chunks, weights and clusters must be columns of the "
                 "data. Pass their names."
             )
-        return Inputs(formula, names, roles, source, None)
+        return _timed(formula, names, roles, source, None)
     # The caller's arrays that stand as variables become columns, which new data must then have.
     arrays = {n: own_vector(n, a) for n, a in arrays.items() if np.shape(a) == (len(table),)}
     if arrays:
@@ -77,7 +81,17 @@ def gather(
     if arrays or vectors:
         given = {n: aligned(n, each, table.index) for n, each in {**vectors, **arrays}.items()}
         table = Table(table.columns | given, table.index)
-    return Inputs(formula, names, roles, source, table)
+    return _timed(formula, names, roles, source, table)
+
+
+def _timed(
+    formula: Formula, names: dict[str, Any], roles: Roles, source: Source, table: Table | None
+) -> Inputs:
+    roles, table = stepped(roles, source, table)
+    formula, table, timeline = with_lags(formula, table, names, roles)
+    if timeline is not None:
+        source.require_distinct(label_columns(operands(timeline), roles))
+    return Inputs(formula, names, roles, source, table, timeline=timeline)
 
 
 def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
@@ -85,6 +99,7 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     if inputs.table is None:
         return _streamed(inputs, every_level)
     variables, values = _learn(inputs, inputs.table, Learner(inputs.roles.freq))
+    refuse_crossing(variables, values, inputs.table, inputs.names, inputs.roles)
     frame = Frame(inputs.table, variables, values, inputs.roles, inputs.left_out)
     frame.tally.require_rows()
     seen = levels_in(values, frame.kept)
@@ -217,10 +232,19 @@ def _schema(
     }
     contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
     design = code_terms(terms, shapes, contrasts, every_level)
-    computed = computed_columns(variables)
+    computed = computed_columns(variables) | computed_columns(operands(inputs.timeline))
     forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}
     twins = inputs.source.header.twins
-    return Schema(formula.responses, formula.offsets, variables, design, inputs.names, forms, twins)
+    return Schema(
+        formula.responses,
+        formula.offsets,
+        variables,
+        design,
+        inputs.names,
+        forms,
+        twins,
+        timeline=inputs.timeline,
+    )
 
 
 def _levels(name: str, seen: Seen, variable: Variable) -> tuple[Any, ...]:

@@ -69,7 +69,7 @@ class Variable:
     def require_row_wise(self, names: Mapping[str, Any], purpose: str) -> None:
         if not self.row_wise:
             raise depends_on_rows(self.expression, purpose)
-        if self.spot_check and not _agrees(self, names, *self.spot_check):
+        if self.spot_check and not agrees(self, names, *self.spot_check):
             raise self.expression.origin.error(
                 f"{self.expression.name} no longer gives the values that it gave in the fit: a "
                 "function that it calls, or something that this uses, has changed. Fit again."
@@ -79,7 +79,8 @@ class Variable:
 def depends_on_rows(expression: Expression, purpose: str) -> Exception:
     return expression.origin.error(
         f"{expression.name} depends on other rows, so it cannot be used {purpose}. Use center(), "
-        "scale(), poly() or cut(), which remember what they learned, or compute the column first."
+        "scale(), poly() or cut(), which remember what they learned, or lag() with time=, or "
+        "compute the column first."
     )
 
 
@@ -219,9 +220,9 @@ def probed(variable: Variable, table: Table, names: Mapping[str, Any], values: V
             singles |= {int(low.argmin()), int(high.argmax()), int(gaps.argmax())}
     used = table.select(variable.expression.columns)
     trials = [spread[::-1], *(np.array([row]) for row in sorted(singles))]
-    checks = [(used.take(rows), _comparable(values, rows)) for rows in trials]
+    checks = [(used.take(rows), comparable(values, rows)) for rows in trials]
     checks += _with_gaps(variable, used.take(spread), names)
-    if all(_agrees(variable, names, *check) for check in checks):
+    if all(agrees(variable, names, *check) for check in checks):
         return replace(variable, spot_check=checks[0])
     return replace(variable, row_wise=False)
 
@@ -235,10 +236,10 @@ def _with_gaps(
         blanked = table.to_frame()[name].mask(np.arange(len(table)) == 0)
         gapped = Table(table.columns | {name: blanked}, table.index)
         with suppress(FormularegError):
-            yield gapped.take(first), _comparable(variable.on(gapped, names), first)
+            yield gapped.take(first), comparable(variable.on(gapped, names), first)
 
 
-def _comparable(values: Values, rows: np.ndarray) -> np.ndarray:
+def comparable(values: Values, rows: np.ndarray) -> np.ndarray:
     data = values.data
     if isinstance(data, Categories):
         return np.array(
@@ -250,9 +251,9 @@ def _comparable(values: Values, rows: np.ndarray) -> np.ndarray:
     return data[rows]
 
 
-def _agrees(variable: Variable, names: Mapping[str, Any], table: Table, expected: Any) -> bool:
+def agrees(variable: Variable, names: Mapping[str, Any], table: Table, expected: Any) -> bool:
     try:
-        found = _comparable(variable.on(table, names), np.arange(len(table)))
+        found = comparable(variable.on(table, names), np.arange(len(table)))
     except FormularegError:
         return False
     if variable.categorical:

@@ -25,6 +25,7 @@ _ASKS_ABOUT_MISSING = frozenset(
     "interpolate combine_first fmin fmax".split()
 )
 _SKIPS_MISSING = ("na_rm=TRUE", "na_rm=T", "na_rm=True")
+LAGS = frozenset({"lag", "lead", "diff"})
 MAKES_LEVELS = frozenset({"C", "factor", "as_factor", "relevel"})
 _MAKES_LABELS = MAKES_LEVELS | {"interaction", "as_character"}
 _USES_LABELS = frozenset({"isin", "astype", "map", "replace", "eq", "ne"})
@@ -78,6 +79,7 @@ class Syntax:
         self.columns: dict[str, None] = {}
         self.free: dict[str, bool] = {}  # Other names, and whether each stands where data would.
         self.texts: dict[ast.expr, str] = {}  # Of calls and subscripts: keys of what they learn.
+        self.arguments: dict[ast.expr, list[str]] = {}  # The texts within each call of LAGS.
         self.tree: ast.expr
         self._column_of: dict[str, str] = {}
         self._bound: set[str] = set()
@@ -109,6 +111,12 @@ class Syntax:
                 tree = ast.parse(code.strip(), mode="eval").body
             calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call | ast.Subscript))
             self.texts = {call: respelling.restore(ast.unparse(call)) for call in calls}
+            for call in self.texts:
+                if isinstance(call, ast.Call) and function_name(call) in LAGS:
+                    # In brackets, it is not taken for the name of the column that it becomes.
+                    self.texts[call] = respelling.restore(f"({ast.unparse(call)})")[1:-1]
+                    parts = [*call.args, *(each.value for each in call.keywords)]
+                    self.arguments[call] = [respelling.restore(ast.unparse(p)) for p in parts]
             return tree
         except (RecursionError, MemoryError):
             raise self.origin.error(_TOO_DEEP) from None
@@ -148,6 +156,8 @@ class Syntax:
                     nearest = did_you_mean(quoted, self.known)
                     raise self.origin.error(f"There is no column named {quoted!r}.{nearest}")
                 return self._column(column, bool(exact), asked)
+            case ast.Call() if node in self.arguments and self.texts[node] in self.known:
+                return self._column(self.texts[node], bool(exact), asked)
             case ast.Call():
                 self._visit_call(node, visit, exact, asked)
             case ast.Attribute(value=ast.Name(id="np" | "numpy" as name)) if hasattr(np, node.attr):

@@ -25,9 +25,8 @@ from formulareg.formula.spelling import R_NAMES
 # Their log, poly or C is ours in all but the handling of columns and of missing values.
 _TWIN_LIBRARIES = ("math", "numpy", "patsy", "builtins")
 _OTHER_SPELLINGS = {
-    "lag": "x.shift(1)",
-    "lead": "x.shift(-1)",
-    "diff": "x.diff()",
+    "shift": "lag(x)",
+    "L": "lag(x)",
     "rank": "x.rank()",
     "ln": "log(x)",
     "std": "sd(x)",

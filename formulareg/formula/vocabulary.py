@@ -94,7 +94,14 @@ CONSTANTS: dict[str, Any] = {
 MODULES: dict[str, Any] = {"np": np, "numpy": np, "pd": pd}
 BUILTINS: dict[str, Any] = {each.__name__: each for each in (int, float, str, bool, len)}
 
+
+def _lag(*_: Any, **__: Any) -> None:
+    """`design/lags` makes a column of each call that it can see."""
+    raise ValueError("lag, lead and diff cannot stand within a lambda or a comprehension")
+
+
 VOCABULARY: dict[str, Any] = {
+    **dict.fromkeys(["lag", "lead", "diff"], _lag),
     **TRANSFORMS,
     **MATHEMATICS,
     **FACTORS,

@@ -12,7 +12,8 @@ import pandas as pd
 
 from formulareg import progress
 from formulareg.errors import DataError, SeparationError, check_whole, quietly
-from formulareg.numerics.arrays import Floats
+from formulareg.inference.serial import TimeOrder, newey_west_lags
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.solution import LinearSolution
@@ -87,21 +88,47 @@ def _by_cluster(block: Block) -> Resampler:
     return lambda rng: np.bincount(rng.integers(count, size=count), None, count)[codes] * freq
 
 
-def _by_run(length: int, block: Block) -> Resampler:
-    """Politis and Romano's circular blocks, so that the ends are drawn as often as the middle."""
-    copies = block.copies.astype(np.intp)
-    owners = np.arange(len(block)).repeat(copies)
+def _by_run(length: int, members: Ints, sizes: Ints, owners: Ints, block: Block) -> Resampler:
+    """Politis and Romano's circular blocks, so that the ends are drawn as often as the middle.
+
+    Places are numbered series after series, of these `sizes`, and a run stays within its series.
+    Copy i of the rows, which is of row `owners[i]`, lies at the place `members[i]`.
+    """
+    count = int(sizes.sum())
+    firsts, spans = (sizes.cumsum() - sizes).repeat(sizes), sizes.repeat(sizes)
+    # A series that is shorter than a run is drawn whole, and so more often.
+    rates, steps = 1 / np.minimum(spans, length), np.arange(length)
+    chances = rates / rates.sum() if sizes.min() < length else None
+    shape = (int(np.ceil(rates.sum().round(6))), 1)
 
     def resample(generator: np.random.Generator) -> np.ndarray:
-        starts = generator.integers(len(owners), size=(-(-len(owners) // length), 1))
-        drawn = (starts + np.arange(length)).ravel()[: len(owners)]
-        return np.bincount(owners.take(drawn, mode="wrap"), None, len(block))
+        starts = generator.choice(count, shape, p=chances)
+        drawn = firsts[starts] + (starts - firsts[starts] + steps) % spans[starts]
+        times = np.bincount(drawn[steps < spans[starts]][:count], None, count)
+        return np.bincount(owners, times[members], len(block))
 
     return resample
 
 
-def runs(length: int) -> Scheme:
-    return Scheme(f"runs of {length:,} rows", partial(_by_run, length))
+def runs(rows: Rows, lags: int | None, whole_periods: bool) -> Scheme:
+    """Runs of each series' rows, or of periods where asked or where rows share a time."""
+    block = rows.take(slice(None))
+    owners = np.arange(len(block)).repeat(block.copies.astype(np.intp))
+    order = TimeOrder.of(
+        len(owners), *(a if a is None else a[owners] for a in (block.time, block.panel))
+    )
+    length = newey_west_lags(order.periods, lags) + 1
+    if whole_periods or order.repeats:
+        members, sizes, unit = order.ranks, np.array([order.periods]), "periods"
+    else:
+        members, sizes = order.rows.argsort(), order.sizes
+        unit = "rows" if block.panel is None else "rows within a unit"
+    if sizes.sum() <= length:
+        raise DataError(
+            f"There are only {sizes.sum():,} {unit} for runs of {length:,}, so every resample "
+            "would be the same. Pass cluster=, or fit with fewer lags."
+        )
+    return Scheme(f"runs of {length:,} {unit}", partial(_by_run, length, members, sizes, owners))
 
 
 ROWS, CLUSTERS = Scheme("rows", _by_row), Scheme("clusters", _by_cluster)

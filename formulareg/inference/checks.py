@@ -12,6 +12,7 @@ from formulareg.design.encode import DesignRows
 from formulareg.inference.collinearity import vif, vif_between_inputs
 from formulareg.inference.fit import Fit
 from formulareg.inference.leverage import influence
+from formulareg.inference.serial import TimeOrder
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import Rows
@@ -23,6 +24,8 @@ from formulareg.sources.columns import as_numbers
 LEVEL = 0.05
 _ALLOWED = "The fit's standard errors allow for that"
 HIGH_VIF = 10.0
+FEW_UNITS = 30
+DEMEANED = 0.2  # Of what chance would leave: units with such small mean residuals have effects.
 NOTHING_NEW = 1e-10  # A power of the fitted values that keeps less of its square is in the span.
 
 
@@ -58,7 +61,7 @@ def findings(fit: Fit, training: DesignRows, cov_type: str) -> list[Finding]:
             curvature(rows, solution, fitted),
             _unequal_variance(rows, solution, cov_type),
             _non_normality(pearson, freq),
-            autocorrelation(pearson, freq, cov_type, cov_type == "HAC" or in_time_order(training)),
+            autocorrelation(pearson, freq, cov_type, rows, training),
             _outliers(rows, solution, training.index),
             collinearity(fit, training),
         ]
@@ -153,7 +156,7 @@ def _non_normality(pearson: Floats, freq: Floats) -> Finding:
     )
 
 
-def in_time_order(rows: DesignRows) -> bool:
+def _in_time_order(rows: DesignRows) -> bool:
     """Whether the index is of times, or an input is a time that rises or a count of the rows."""
     if isinstance(rows.index, pd.DatetimeIndex | pd.PeriodIndex):
         return True
@@ -167,17 +170,58 @@ def in_time_order(rows: DesignRows) -> bool:
     return False
 
 
-def autocorrelation(pearson: Floats, freq: Floats, cov_type: str, timed: bool) -> Finding:
+def _lag_one(centred: Floats, freq: Floats, order: TimeOrder, placed: bool) -> tuple[float, float]:
+    """The correlation of neighbours in time, and Ljung and Box's statistic for that many pairs."""
+    count, squares = freq.sum(), freq @ centred**2
+    if placed and order.repeats:
+        return np.nan, np.nan
+    adjacent = order.gaps == 1
+    earlier, later = order.rows[:-1][adjacent], order.rows[1:][adjacent]
+    if placed:  # A row's copies are then whole series that repeat, and not its neighbours.
+        copies = np.minimum(freq[earlier], freq[later])
+        products, pairs = copies @ (centred[earlier] * centred[later]), copies.sum()
+    else:
+        products, pairs = centred[earlier] @ centred[later] + (freq - 1) @ centred**2, count - 1
+    share = np.float64(products / squares)
+    return share * ((count - 1) / pairs), count * (count + 2) * share**2 / pairs
+
+
+def _has_unit_means_removed(centred: Floats, order: TimeOrder) -> bool:
+    sums = np.add.reduceat(centred[order.rows], order.sizes.cumsum() - order.sizes)
+    return bool(sums**2 @ (1 / order.sizes) < DEMEANED * len(sums) * np.mean(centred**2))
+
+
+def _net_of_unit_means(centred: Floats, order: TimeOrder) -> tuple[float, float]:
+    """Born and Breitung's correction: unit effects leave neighbours correlated by -1 / (T - 1)."""
+    values, sizes = centred[order.rows], order.sizes
+    units = np.arange(len(sizes)).repeat(sizes)
+    values = values - (np.bincount(units, values) / sizes)[units]
+    adjacent = (order.gaps == 1) & (sizes[units[1:]] > 2)
+    earlier, later, units = values[:-1][adjacent], values[1:][adjacent], units[1:][adjacent]
+    excess = earlier * later + earlier**2 / (sizes[units] - 1)
+    # The spread is that between the units, unless they are too few to show it.
+    terms = np.bincount(units, excess) if len(sizes) >= FEW_UNITS else excess
+    return excess.sum() / (earlier @ earlier), excess.sum() ** 2 / (terms @ terms)
+
+
+def autocorrelation(
+    pearson: Floats, freq: Floats, cov_type: str, rows: Rows, training: DesignRows
+) -> Finding:
     """Rows that were merely sorted look related too, so only a series can be flagged."""
-    count = freq.sum()
-    centred = pearson - freq @ pearson / count
-    neighbours = centred[1:] @ centred[:-1] + (freq - 1) @ centred**2
-    correlation = neighbours / (freq @ centred**2)
-    statistic = count * (count + 2) * correlation**2 / (count - 1)
-    advice = f"{_ALLOWED}." if cov_type == "HAC" else "Use cov_type='HAC'."
+    placed = rows.total(lambda block: [(block.time, block.panel)])
+    time, panel = (None if a[0] is None else np.concatenate(a) for a in zip(*placed, strict=True))
+    order, centred = TimeOrder.of(len(freq), time, panel), pearson - freq @ pearson / freq.sum()
+    known = time is not None or panel is not None
+    test, (correlation, statistic) = "Ljung-Box", _lag_one(centred, freq, order, known)
+    if panel is not None and not order.repeats and _has_unit_means_removed(centred, order):
+        test, (correlation, statistic) = "Born-Breitung", _net_of_unit_means(centred, order)
+    timed = known or cov_type == "HAC" or _in_time_order(training)
+    advice = f"{_ALLOWED}." if cov_type in ("HAC", "DK") else "Use cov_type='HAC'."
+    if panel is not None and cov_type not in ("HAC", "DK"):
+        advice = "Use errors that are clustered by unit, or cov_type='HAC'."
     found = finding(
         "autocorrelation",
-        "Ljung-Box, lag 1",
+        f"{test}, lag 1",
         statistic,
         chi2_tail(statistic, 1),
         "No sign that successive rows have related errors.",

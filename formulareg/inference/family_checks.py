@@ -41,8 +41,7 @@ def findings(
         pearson, freq = fit.rows.gather(
             lambda b: np.array([fit.solution.residuals(b) * np.sqrt(b.precisions), b.copies])
         )
-        timed = cov_type == "HAC" or checks.in_time_order(training)
-        found.append(checks.autocorrelation(pearson, freq, cov_type, timed))
+        found.append(checks.autocorrelation(pearson, freq, cov_type, fit.rows, training))
         return [*found, checks.collinearity(fit, training)]
 
 

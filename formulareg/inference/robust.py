@@ -1,31 +1,29 @@
-"""Covariances of least squares: classical, heteroskedasticity-robust, clustered and HAC."""
+"""Covariances of least squares: classical, heteroskedasticity-robust, clustered and serial."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from formulareg.errors import DataError, listing, warn
-from formulareg.inference import support
+from formulareg.errors import listing, warn
+from formulareg.inference import serial, support
 from formulareg.inference.cells import Cells
 from formulareg.inference.fit import Fit
 from formulareg.inference.leverage import leverages, slack
-from formulareg.inference.scores import Scores, by_cluster, stacked
+from formulareg.inference.scores import Meat, Scores, by_cluster, stacked
 from formulareg.inference.uncertainty import Uncertainty
-from formulareg.numerics import bartlett
-from formulareg.numerics.arrays import EPSILON, Floats, Matrix, column_products, sparse, to_dense
+from formulareg.numerics.arrays import Floats, column_products, sparse
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.covariance import Covariance, sandwich
+from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.factorisation import ROUNDING
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.least_squares import LeastSquaresSolution
 
-MAX_HAC_CELLS = 200_000_000
 SOLVED_TO = 1e-11  # Of the typical residual: what a large fit may leave where none should be.
+IN_ROW_ORDER = "HAC errors take the order of the rows for that of time. Pass time= if it is not."
 NEGATIVE = "Two-way clustering gave a negative variance, shown as NaN. Cluster one way."
 
 
@@ -38,10 +36,12 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
         scores = _cluster_scores(fit)
         clusters = Clusters.of(fit, scores)
         return clusters.uncertainty(solution.inverse, scores, _rounding(fit), solution.perfect)
-    label, scale = f"{cov_type} standard errors", 1.0
+    if cov_type == "DK":
+        return _driscoll_kraay(fit, lags)
+    label, scale, notes = f"{cov_type} standard errors", 1.0, tuple[str, ...]()
     if cov_type == "HAC":
-        lags = newey_west_lags(fit.rows.nobs, lags)
-        meat, pull = fit.rows.on_worker(partial(_newey_west, fit.rows, solution, lags))
+        meat, lags, pull = fit.rows.on_worker(partial(serial.newey_west, fit.rows, solution, lags))
+        notes = (IN_ROW_ORDER,) * (fit.rows.head().time is None)
         label += f" (lags: {lags})"
     else:
         meat, pull = _heteroskedastic(fit.rows, solution, {"HC2": 1, "HC3": 2}.get(cov_type, 0))
@@ -49,12 +49,30 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
     if cov_type == "HC1":
         scale = (fit.rows.nobs if lone is None else Cells(fit).nobs) / df
     covariance = meat.sandwich(solution.inverse, scale, _rounding(fit), lone)
-    return Uncertainty(covariance, df, label, not solution.perfect, _resting(fit, lone, "row"))
+    return Uncertainty(
+        covariance, df, label, not solution.perfect, notes + _resting(fit, lone, "row")
+    )
 
 
-def newey_west_lags(nobs: int, lags: int | None) -> int:
-    """The lags given, or else Newey and West's rule."""
-    return int(4 * (nobs / 100) ** (2 / 9)) if lags is None else lags
+def _driscoll_kraay(fit: Fit, lags: int | None) -> Uncertainty:
+    """Periods are to these errors as clusters are to clustered ones."""
+    inverse = fit.solution.inverse
+    meat, lags, scores = serial.driscoll_kraay(fit.rows, fit.solution, lags)
+    by_period = replace(
+        fit,
+        rows=fit.rows.map(_clustered_by_time),
+        rows_under=lambda design: fit.rows_under(design).map(_clustered_by_time),
+    )
+    unsupported = Clusters.of(by_period, [scores]).unsupported
+    covariance = meat.sandwich(inverse, 1.0, _rounding(fit), unsupported)
+    label = f"Driscoll-Kraay standard errors (lags: {lags}) over {len(scores):,} periods"
+    notes = _resting(fit, unsupported, "period")
+    return Uncertainty(covariance, len(scores) - 1, label, not fit.solution.perfect, notes)
+
+
+def _clustered_by_time(block: Block) -> Block:
+    assert block.time is not None
+    return replace(block, labels=[block.time.astype(np.uint64)])
 
 
 def _rounding(fit: Fit) -> float:
@@ -74,27 +92,7 @@ def _resting(fit: Fit, unsupported: Floats | None, unit: str) -> tuple[str, ...]
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Meat:
-    """The arguments of `sandwich`."""
-
-    free: Floats
-    levels: tuple[Matrix, Matrix, Matrix] | None = None
-    lags: int = 0
-
-    def sandwich(
-        self, inverse: Covariance, scale: float, rounding: float, unsupported: Floats | None
-    ) -> Covariance:
-        """A variance is zero below the rounding of its own scores, or of the residuals."""
-        own = (np.abs(inverse.core) @ np.sqrt(np.abs(self.free.diagonal()))) ** 2
-        floor = Covariance(inverse.lift, rounding * inverse.core + np.diag(4 * EPSILON * own))
-        if (part := inverse.absorbed) is not None:
-            floor = replace(floor, absorbed=replace(part, left=rounding * part.left))
-        covariance = sandwich(inverse, self.free, self.levels, self.lags)
-        return replace(covariance, scale=scale, rounding=floor, unsupported=unsupported)
-
-
-def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> tuple[_Meat, Any]:
+def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> tuple[Meat, Any]:
     """Each score is divided by √(1 - leverage) ** power. Also gives the pull of the lone rows."""
     typical = solution.ssr / rows.nobs
 
@@ -114,8 +112,8 @@ def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> 
 
     pull, meat, *parts = rows.total(sums, lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
     if not parts:
-        return _Meat(meat), pull
-    return _Meat(meat, (sparse().eye_array(parts[0].shape[0], format="csr"), *parts)), pull
+        return Meat(meat), pull
+    return Meat(meat, (sparse().eye_array(parts[0].shape[0], format="csr"), *parts)), pull
 
 
 def _cluster_scores(fit: Fit) -> list[Scores]:
@@ -156,7 +154,7 @@ class Clusters:
         left = stacked(scores)
         right = left.times(np.repeat(factors, list(map(len, scores))))
         levels = None if left.levels is None else (left.levels, right.levels, right.free)
-        meat, notes = _Meat(column_products(left.free, right.free), levels), self.notes
+        meat, notes = Meat(column_products(left.free, right.free), levels), self.notes
         covariance = meat.sandwich(inverse, self.correction, rounding, self.unsupported)
         if len(scores) > 1 and (covariance.diagonal() < 0).any():
             notes += (NEGATIVE,)
@@ -164,39 +162,3 @@ class Clusters:
         groups = " and ".join(f"{count:,}" for count in self.counts[:2])
         label = f"standard errors clustered in {groups} groups"
         return Uncertainty(covariance, min(self.counts[:2]) - 1, label, not perfect, notes)
-
-
-def _newey_west(rows: Rows, solution: LeastSquaresSolution, lags: int) -> tuple[_Meat, Any]:
-    """The scores in their order, through Bartlett's kernel. Also the pull of the lone rows."""
-    inverse, typical = solution.inverse, solution.ssr / rows.nobs
-    pull: Floats | float = 0.0
-    if lags >= rows.nobs:
-        raise DataError(f"lags must be less than the number of rows, {rows.nobs:,}, not {lags:,}.")
-    held = rows.nobs if rows.nobs > rows.size or inverse.absorbed is not None else lags
-    if held * len(inverse.core) > MAX_HAC_CELLS:
-        raise DataError(
-            f"These HAC errors would hold {held:,} scores of {len(inverse.core):,} columns, past "
-            f"the limit of {MAX_HAC_CELLS:,} values. Use fewer lags or columns, or cluster=."
-        )
-
-    def successive() -> Iterator[Scores]:
-        nonlocal pull
-        for block in rows.blocks():
-            if block.freq is not None:
-                block = block.take(np.repeat(np.arange(len(block)), block.freq.astype(int)))
-            residuals = solution.residuals(block)
-            pull += support.pull_of_lone_rows(solution, typical, block, residuals)
-            yield Scores(*inverse.coordinates(block)).times(residuals * block.precisions)
-
-    if inverse.absorbed is not None:
-        scores = stacked(list(successive()))
-        smooth = bartlett.smoothed(to_dense(scores.free), lags)
-        return _Meat(scores.free.T @ smooth, (scores.levels, scores.levels, smooth), lags), pull
-    # Each block adds the windows that end in it, and the last also those that it leaves open.
-    meat, tail = np.zeros(inverse.core.shape), np.empty((0, len(inverse.core)))
-    for scores in successive():
-        joined = np.concatenate([tail, to_dense(scores.free)])
-        windows = bartlett.window_sums(joined, lags)[len(tail) :]
-        meat += column_products(ended := windows[: len(scores)], ended)
-        tail, open_windows = joined[max(len(joined) - lags, 0) :], windows[len(scores) :]
-    return _Meat((meat + open_windows.T @ open_windows) / (lags + 1)), pull

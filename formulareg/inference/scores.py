@@ -7,16 +7,17 @@ columns, and apart from them the L absorbed levels.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import Floats, Matrix, scale_rows, sparse
+from formulareg.numerics.arrays import EPSILON, Floats, Ints, Matrix, scale_rows, sparse
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.covariance import Covariance
+from formulareg.numerics.covariance import Covariance, sandwich
 from formulareg.numerics.rows import Rows
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so that a pair of keys makes a key of its own.
@@ -37,6 +38,27 @@ class Scores:
         return self.map(partial(scale_rows, factors=factors))
 
 
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """The arguments of `sandwich`."""
+
+    free: Floats
+    levels: tuple[Matrix, Matrix, Matrix] | None = None
+    lags: int = 0
+    places: Ints | None = None
+
+    def sandwich(
+        self, inverse: Covariance, scale: float, rounding: float, unsupported: Floats | None
+    ) -> Covariance:
+        """A variance is zero below the rounding of its own scores, or of the residuals."""
+        own = (np.abs(inverse.core) @ np.sqrt(np.abs(self.free.diagonal()))) ** 2
+        floor = Covariance(inverse.lift, rounding * inverse.core + np.diag(4 * EPSILON * own))
+        if (part := inverse.absorbed) is not None:
+            floor = replace(floor, absorbed=replace(part, left=rounding * part.left))
+        covariance = sandwich(inverse, self.free, self.levels, self.lags, self.places)
+        return replace(covariance, scale=scale, rounding=floor, unsupported=unsupported)
+
+
 def stacked(scores: Sequence[Scores]) -> Scores:
     def stack(matrices: list[Matrix]) -> Matrix:
         if isinstance(matrices[0], np.ndarray):
@@ -55,21 +77,32 @@ def cluster_keys(block: Block) -> list[np.ndarray]:
 
 def by_cluster(rows: Rows, inverse: Covariance, factors: Callable[[Block], Floats]) -> list[Scores]:
     """For each of the `cluster_keys`, the sums by cluster of each row of X times its factor."""
+    scores = [each for _, each in by_key(rows, inverse, factors, cluster_keys)]
+    if min(map(len, scores)) < 2:
+        raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
+    return scores
+
+
+def by_key(
+    rows: Rows,
+    inverse: Covariance,
+    factors: Callable[[Block], Floats],
+    keys_of: Callable[[Block], list[Any]],
+) -> list[tuple[np.ndarray, Scores]]:
+    """For each kind of key, the distinct ones and their sums."""
 
     def fold(blocks: Iterator[Block]) -> list[_ClusterSums]:
         sums: list[_ClusterSums] = []
         for block in blocks:
-            keys, scores = cluster_keys(block), Scores(*inverse.coordinates(block))
+            keys, scores = keys_of(block), Scores(*inverse.coordinates(block))
             sums, scales = sums or [_ClusterSums() for _ in keys], factors(block)
             for each, way in zip(sums, keys, strict=True):
                 each.append(*_sum_by_key(way, scores, scales))
         return sums
 
     sums = rows.reduce(fold, lambda a, b: list(map(_ClusterSums.merge, a, b)))
-    scores = [each.total() for each in sums]
-    if min(map(len, scores)) < 2:
-        raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
-    return scores
+    totals = [each.total() for each in sums]
+    return [(each.keys[0], total) for each, total in zip(sums, totals, strict=True)]
 
 
 class _ClusterSums:

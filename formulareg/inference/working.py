@@ -99,7 +99,7 @@ def uncertainty(fit: Fit, solution: GlmSolution, cov_type: str, lags: int | None
         return Uncertainty(fit.solution.inverse, np.inf, "classical standard errors")
     errors = robust.uncertainty(fit, cov_type, lags)
     if cov_type != "cluster":
-        return errors if fitted else replace(errors, df=np.inf)
+        return errors if fitted or cov_type == "DK" else replace(errors, df=np.inf)
     # Clusters get G / (G - 1) alone, which is inside the sandwich.
     return replace(errors, covariance=errors.covariance.scaled(1.0)) if fit.df_resid else errors
 

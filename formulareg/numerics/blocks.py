@@ -52,6 +52,8 @@ class Block:
     offset: Floats | None = None  # The part of the linear predictor that has no coefficient.
     labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
     cells: Sequence[Ints] = ()  # For each of the design's groupings, each row's cell in it.
+    time: np.ndarray | None = None  # Whole steps, or else floats that only put the rows in order.
+    panel: np.ndarray | None = None  # The key of each row's series.
 
     @classmethod
     def of_matrix(cls, x: Floats) -> Block:
@@ -177,6 +179,8 @@ class Block:
             pick(self.offset),
             [labels[rows] for labels in self.labels],
             [cells[rows] for cells in self.cells],
+            pick(self.time),
+            pick(self.panel),
         )
 
     def pieces(self, rows: int) -> Iterator[Block]:
@@ -213,4 +217,6 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         join([block.offset for block in blocks]),
         [np.concatenate(labels) for labels in zip(*(b.labels for b in blocks), strict=True)],
         [np.concatenate(cells) for cells in zip(*(b.cells for b in blocks), strict=True)],
+        join([block.time for block in blocks]),
+        join([block.panel for block in blocks]),
     )

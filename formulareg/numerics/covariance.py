@@ -41,6 +41,7 @@ class LevelCovariance:
     cross: Matrix | None = None  # (G, r)
     bread: Floats | None = None  # (r, r)
     lags: int = 0  # Among themselves it is then left @ K @ right.T, for Bartlett's kernel K.
+    places: Ints | None = None  # (G,) Where they lie under that kernel, if not one after another.
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,9 @@ class Covariance:
                 left, right = levels[used] @ part.left, levels[used] @ part.right
                 picks = sparse().eye_array(levels.shape[0], format="csr")[:, used]
                 cross = None if part.cross is None else left @ part.cross
-                products = sparse().csr_array(bartlett.products(right, left, part.lags))
+                products = sparse().csr_array(
+                    bartlett.products(right, left, part.lags, part.places)
+                )
                 part = LevelCovariance(picks, picks[used], products, cross, part.bread)
         rounding = None if self.rounding is None else self.rounding.of_mixtures(mixing)
         unsupported = None if self.unsupported is None else mixing @ self.unsupported
@@ -129,7 +132,7 @@ class Covariance:
         if part is not None:
             on_levels = contrasts @ part.levels
             left = on_levels @ part.left
-            total += bartlett.products(left, on_levels @ part.right, part.lags)
+            total += bartlett.products(left, on_levels @ part.right, part.lags, part.places)
             if part.cross is not None and part.bread is not None:
                 mixed = to_dense(left @ part.cross) @ part.bread @ free.T
                 total += mixed + mixed.T
@@ -169,7 +172,7 @@ class Covariance:
         part = self.absorbed
         if part is not None and on_levels is not None:
             left = on_levels @ part.left
-            total += bartlett.row_forms(left, on_levels @ part.right, part.lags)
+            total += bartlett.row_forms(left, on_levels @ part.right, part.lags, part.places)
             if part.cross is not None and part.bread is not None:
                 total += 2 * row_forms(left @ part.cross, part.bread, free)
         total *= self.scale
@@ -187,6 +190,7 @@ def sandwich(
     meat: Floats,
     level_meat: tuple[Matrix, Matrix, Matrix] | None = None,
     lags: int = 0,
+    places: Ints | None = None,
 ) -> Covariance:
     """inverse @ M @ inverse, for M given in the coordinates X @ lift and X @ levels.
 
@@ -197,5 +201,5 @@ def sandwich(
     if part is not None and level_meat is not None:
         reciprocal = part.left.diagonal() ** 2
         left, right = (scale_rows(side.T, reciprocal) for side in level_meat[:2])
-        part = LevelCovariance(part.levels, left, right, level_meat[2], bread, lags)
+        part = LevelCovariance(part.levels, left, right, level_meat[2], bread, lags, places)
     return Covariance(inverse.lift, bread @ meat @ bread, part)

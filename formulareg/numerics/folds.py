@@ -35,6 +35,32 @@ def dealt(order: Ints, folds: int) -> np.ndarray:
     return labels
 
 
+def forward(periods: int, folds: int) -> Ints:
+    """The run of each period, as in TimeSeriesSplit. Run 0 only trains, and takes the remainder."""
+    folds = min(folds, periods - 1)
+    return np.maximum(folds - np.arange(periods)[::-1] // (periods // (folds + 1)), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class TimeFolds:
+    """Tuning folds, each of which is predicted from those before it."""
+
+    starts: np.ndarray  # The first time of each but the first.
+
+    @classmethod
+    def of(cls, rows: Rows) -> TimeFolds | None:
+        """One pass. None for rows without times, or with one: they are a cross-section."""
+        if rows.head().time is None:
+            return None
+        times = rows.total(lambda block: np.unique(np.asarray(block.time)), np.union1d)
+        if len(times) < 2:
+            return None
+        return cls(times[1:][np.diff(forward(len(times), FOLDS)) > 0])
+
+    def __call__(self, block: Block) -> Ints:
+        return self.starts.searchsorted(np.asarray(block.time), "right")
+
+
 def scrambled(bits: np.ndarray) -> np.ndarray:
     """A hash of each uint64 that no other has (the mixer of SplitMix64)."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -135,6 +161,7 @@ class Folds:
     bounds: Ints  # (k + 1,) Where each fold's entries begin.
     copies: Floats | None = None  # (E,) With freq_weights, the copies that an entry stands for.
     singly: bool = False  # Whether each copy is a fold to itself.
+    forward: bool = False  # Whether a fold is predicted from earlier rows only. Some are in none.
 
     @classmethod
     def leave_one_out(cls, size: int, freq: Floats | None) -> Folds:
@@ -149,6 +176,14 @@ class Folds:
         # Narrow labels get a radix sort.
         rows = labels.astype(np.min_scalar_type(len(sizes)), copy=False).argsort(kind="stable")
         return cls(rows, np.append(0, sizes.cumsum()), None if freq is None else freq[rows])
+
+    @classmethod
+    def in_time(cls, ranks: Ints, folds: int, freq: Floats | None) -> Folds:
+        """From the rank of each row's time."""
+        runs = forward(int(ranks.max()) + 1, folds)[ranks]
+        ends = np.bincount(runs).cumsum()
+        rows = runs.argsort(kind="stable")[ends[0] :]
+        return cls(rows, ends - ends[0], None if freq is None else freq[rows], forward=True)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
@@ -180,8 +215,8 @@ class Folds:
 
     def by_row(self, values: Floats, size: int) -> Floats:
         """(E,) to (n,): the mean over a row's copies, of those that are not NaN."""
-        if len(self.rows) == size:
-            placed = np.empty(size)
+        if self.forward or len(self.rows) == size:
+            placed = np.full(size, np.nan)
             placed[self.rows] = values
             return placed
         copies = self.copies * ~np.isnan(values)

@@ -11,7 +11,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 
+from formulareg.design.lags import operands
 from formulareg.design.remarks import cluster_notes
+from formulareg.design.timing import retimed
 from formulareg.errors import DataError
 from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
 from formulareg.inference.fit import Fit
@@ -21,7 +23,7 @@ from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
 from formulareg.plotting.diagnostics import Diagnosis
-from formulareg.recipe import CovType
+from formulareg.recipe import SERIAL, CovType
 from formulareg.record import UNSAVED_VALUES
 from formulareg.report.document import Report
 from formulareg.report.findings import Checks
@@ -42,13 +44,30 @@ class RobustResult(InferentialResult[Linear]):
         return self.model.cov_type or "nonrobust"
 
     def with_cov(
-        self, cov_type: CovType | None = None, *, cluster: Any = None, lags: int | None = None
+        self,
+        cov_type: CovType | None = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        time: str | None = None,
+        panel: str | None = None,
     ) -> Self:
         """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
         record, data = self.record, self.record.training
         if cov_type == "cluster" and cluster is None:
             cluster = self.model.cluster
-        model = self.model.replace(cov_type=cov_type, cluster=cluster, lags=lags)
+        if (time or panel) is not None and cov_type not in SERIAL:
+            raise DataError("Here time= and panel= belong to cov_type='HAC' or 'DK'. Add that.")
+        fitted = self.model.time, self.model.panel
+        time, panel = time or fitted[0], panel or fitted[1]
+        model = self.model.replace(
+            cov_type=cov_type, cluster=cluster, lags=lags, time=time, panel=panel
+        )
+        if cov_type in SERIAL:
+            if operands(record.schema.timeline) and (time, panel) != fitted:
+                raise DataError("Another time= or panel= would change the lags. Fit again.")
+            data = data.timed(time, panel)
+            record = replace(record, notes=retimed(record.notes, data.roles))
         if cluster is not None:
             data = data.clustered(model.clusters)
             notes = dict.fromkeys([*record.notes, *cluster_notes(data.rows)])

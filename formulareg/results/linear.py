@@ -16,7 +16,7 @@ from formulareg.design.prediction import Measure
 from formulareg.design.remarks import ALIASED
 from formulareg.design.unseen import Unseen
 from formulareg.errors import DataError, check_alpha
-from formulareg.inference import bootstrap, hypotheses, robust, slopes
+from formulareg.inference import bootstrap, hypotheses, slopes
 from formulareg.inference.hypotheses import WaldTest
 from formulareg.inference.risk import Risk
 from formulareg.inference.uncertainty import Df, Uncertainty, selector, standard_errors
@@ -29,7 +29,7 @@ from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
 from formulareg.plotting.diagnostics import Diagnosis
-from formulareg.recipe import Recipe
+from formulareg.recipe import SERIAL, Recipe
 from formulareg.record import Record
 from formulareg.report import coefficients
 from formulareg.report.document import Report
@@ -88,15 +88,15 @@ class LinearResult(Result[Linear]):
         )
 
     def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
-        """Refit on resampled clusters (those given, or the fit's), runs of rows (HAC), or rows."""
+        """Refit on resampled clusters (those given, or the fit's), runs in time, or rows."""
         data = (
             self.record.training if cluster is None else self.record.training.clustered((cluster,))
         )
         by_cluster = cluster is not None or bool(self.model.clusters)
         rows = data.rows.output(self.record.output)
         scheme = bootstrap.CLUSTERS if by_cluster else bootstrap.ROWS
-        if self.model.cov_type == "HAC" and not by_cluster:
-            scheme = bootstrap.runs(robust.newey_west_lags(self.nobs, self.model.lags) + 1)
+        if (self.model.cov_type in SERIAL or self.model.time) and not by_cluster:
+            scheme = bootstrap.runs(rows, self.model.lags, self.model.cov_type == "DK")
         solve = cast(bootstrap.Solver, self._refit_model.solve)
         samples = bootstrap.draws(rows, self._solution, solve, scheme, reps, seed)
         return Bootstrap(self.params, samples, scheme.name, self.record)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from formulareg.design.lags import operands
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError, FormularegError, listing
 from formulareg.formula import scope
@@ -26,7 +27,8 @@ _BY_ROW = ("weights", "freq_weights", "cluster")  # Settings that may hold a val
 def save(records: Sequence[Record[Any]], path: str | os.PathLike[str]) -> None:
     """Save the records of one fit: one for each of its outputs, or of some of them."""
     record, encoder = records[0], Encoder()
-    names, variables = record.schema.names, record.schema.variables.values()
+    names = record.schema.names
+    variables = [*record.schema.variables.values(), *operands(record.schema.timeline).values()]
     # A file that could not be loaded again must not replace one that can.
     scope.bind((each.expression for each in variables), scope.Restricted(names), ())
     constants = {name: value for name, value in names.items() if _is_savable(value)}
@@ -124,7 +126,11 @@ def _records(
     schema = format1_columns.upgraded(schema) if version == 1 else schema
     names = scope.Restricted({name: env[name] for name in saved["needs"]} | schema.names)
     variables = {name: _respaced(each) for name, each in schema.variables.items()}
-    bound = scope.bind((each.expression for each in variables.values()), names, schema.columns)
+    if timeline := schema.timeline:
+        lags = {n: replace(lag, operand=_respaced(lag.operand)) for n, lag in timeline.lags.items()}
+        schema = replace(schema, timeline=replace(timeline, lags=lags))
+    evaluated = [*variables.values(), *operands(schema.timeline).values()]
+    bound = scope.bind((each.expression for each in evaluated), names, schema.columns)
     schema = replace(schema, variables=variables, names=bound)
     settings = {name: decode(value) for name, value in saved["settings"].items()}
     settings |= {name: _marked(settings[name]) for name in _BY_ROW if name in settings}

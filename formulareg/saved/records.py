@@ -9,8 +9,10 @@ from __future__ import annotations
 from formulareg.design.columns import Coding, Design, Subterm
 from formulareg.design.forms import Form
 from formulareg.design.frame import RowCounts
+from formulareg.design.lags import Lag, Timeline
 from formulareg.design.response import Response
 from formulareg.design.schema import Schema
+from formulareg.design.steps import Step
 from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
 from formulareg.formula.expression import Expression
@@ -38,13 +40,18 @@ _LINEAR = _keys("family notes", coefficients="coef", remainders="coef_remainder"
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "schema": (
         Schema,
-        _keys("responses offsets variables design twins", constants="names", columns="forms"),
+        _keys(
+            "responses offsets variables design twins timeline", constants="names", columns="forms"
+        ),
     ),
     "column": (
         Form,
         _keys("kind content order", time_zone="zone", untrimmed_levels="kept", untrimmed="exact"),
     ),
     "variable": (Variable, _VARIABLE),
+    "timeline": (Timeline, _keys("time panel step lags")),
+    "time_step": (Step, _keys("unit size")),
+    "lag": (Lag, _keys("operand steps difference")),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
     "design": (Design, _keys("terms levels", blocks="subterms")),
     "term_block": (Subterm, _keys("term codings")),
@@ -74,7 +81,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "aliasing": (Span, _keys("aliased", null_vectors="probes")),
     "covariance": (Covariance, _keys("lift core scale rounding unsupported", of_levels="absorbed")),
-    "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags")),
+    "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags places")),
     "errors": (Uncertainty, _keys("covariance df label testable notes varying_df")),
     "satterthwaite": (Satterthwaite, _keys("covariance changes")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),

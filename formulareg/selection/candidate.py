@@ -25,6 +25,14 @@ from formulareg.sources import Source, Table
 Terms = tuple[Term, ...]
 
 GROUPS = "groups="  # The column that holds them.
+TIMES = "time="
+
+
+@dataclass(frozen=True, eq=False)
+class Forward:
+    """In place of groups: each row's time, for folds that are predicted from the past alone."""
+
+    times: Any
 
 
 def as_model(model: Any, keywords: dict[str, Any], own: tuple[str, ...] = ()) -> Model:
@@ -117,10 +125,14 @@ class Candidate:
         return self if chosen.all() else self.changed(table=self.table.take(chosen.nonzero()[0]))
 
     def grouped(self, groups: Any) -> Candidate:
-        """With these as the clusters that any search or tuning keeps whole."""
+        """With these as the clusters that any search or tuning keeps whole, or the times."""
         if groups is None or not (self.search or "cv" in vars(self.model.options).values()):
             return self
-        roles = replace(self.inputs.roles, clusters=(GROUPS,))
+        roles = replace(self.inputs.roles, forward=isinstance(groups, Forward), serial=False)
+        if roles.forward:
+            roles = replace(roles, time=TIMES, step=None)
+            return self.with_column(TIMES, groups.times).changed(roles=roles)
+        roles = replace(roles, clusters=(GROUPS,))
         return self.with_column(GROUPS, groups).changed(roles=roles)
 
     def leaving_out(self, rows: Mapping[str, Bools]) -> Candidate:

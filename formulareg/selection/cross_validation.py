@@ -69,6 +69,9 @@ def cross_validate(
     groups: a column's name or a vector. Rows of one group are held out together, also in any
         tuning or search. By default they are the model's clusters.
 
+    Without labels or groups, a model with `time` is judged forward in time: the folds are those of
+    TimeSeriesSplit(folds) on the distinct times, and the earliest rows are never predicted.
+
     A row with a level that its training part lacks is predicted as with unseen="average", and one
     off the span of that part by the fit without its aliased columns. The search behind
     `select(...).best` is made again in each training part.

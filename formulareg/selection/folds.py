@@ -1,4 +1,4 @@
-"""Which rows are held out together: from labels, groups, clusters or a shuffle."""
+"""Which rows are held out together: from labels, groups, times, clusters or a shuffle."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.levels import Seen, level_numbers
+from formulareg.design.steps import moments
 from formulareg.errors import DataError, check_whole, listing
 from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Ints
 from formulareg.numerics.folds import Folds, dealt, shuffled, spread_copies
-from formulareg.selection.candidate import Candidate
+from formulareg.selection.candidate import Candidate, Forward
 
 
 def are_labels(folds: Any) -> bool:
@@ -21,13 +22,15 @@ def are_labels(folds: Any) -> bool:
 
 
 def groups_of(candidates: Sequence[Candidate], usable: Bools, folds: Any, groups: Any) -> Any:
-    """Each row's group: as given, or else its cluster, unless there are fold labels or neither."""
+    """Each row's group as given, or else its time, or else its cluster. None with fold labels."""
     if are_labels(folds):
         if groups is not None:
             raise DataError("Fold labels already say which rows go together. Leave groups= out.")
         return None
     if groups is not None:
         return candidates[0].column(groups, "groups=")
+    if any(each.inputs.roles.forward for each in candidates):
+        return _times(candidates, usable)
     found = []
     for each in candidates:
         ways = [each.table.columns[name] for name in each.inputs.roles.clusters]
@@ -47,6 +50,23 @@ def groups_of(candidates: Sequence[Candidate], usable: Bools, folds: Any, groups
     return found[0][1] if found else None
 
 
+def _times(candidates: Sequence[Candidate], usable: Bools) -> Forward:
+    timed = [each for each in candidates if each.inputs.roles.forward]
+    columns = [each.table.columns[str(each.inputs.roles.time)] for each in timed]
+    first, *others = (_time_ranks(usable, column) for column in columns)
+    clustered = any(each.inputs.roles.clusters for each in candidates if each not in timed)
+    if clustered or not all(np.array_equal(first, each) for each in others):
+        raise DataError(
+            "The models ask for different folds, by their time= or cluster=, and all must have "
+            "the same. Give them the same time=, or pass groups= or fold labels."
+        )
+    return Forward(columns[0])
+
+
+def _time_ranks(usable: Bools, times: Any) -> Ints:
+    return np.unique(moments(times, "time=")[usable], return_inverse=True)[1]
+
+
 def _nested(inner: Ints, outer: Ints) -> bool:
     outer_of = np.empty(inner.max() + 1, outer.dtype)
     outer_of[inner] = outer
@@ -64,6 +84,13 @@ def make_folds(
         return Folds.labelled(_ranks(candidate, usable, candidate.column(folds, role), role), freq)
     if not one_out:
         check_whole("The number of folds", folds, 2)
+    if isinstance(groups, Forward):
+        if not (ranks := _time_ranks(usable, groups.times)).any():
+            raise DataError(
+                "Folds go forward in time, and every row has the same time. Leave time= out, or "
+                "pass groups= or fold labels."
+            )
+        return Folds.in_time(ranks, size if one_out else folds, freq)
     if groups is not None:
         labels = _ranks(candidate, usable, groups, "groups=")
         if not one_out and folds < (count := int(labels.max()) + 1):

@@ -39,7 +39,8 @@ def cross_predict(candidate: Candidate, folds: Folds) -> Predictions:
     """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
     rows, model = candidate.rows, candidate.model
     held = Predictions.blank(rows.layout.outputs, len(folds.rows))
-    if candidate.is_least_squares and not candidate.search and same_span_in_any_part(rows.schema):
+    plain = candidate.is_least_squares and not (candidate.search or folds.forward)
+    if plain and same_span_in_any_part(rows.schema):
         if folds.singly:
             _from_leverages(rows, held)
         elif merged.fits_in_memory(rows, folds):
@@ -68,11 +69,13 @@ def refitted(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
 
 
 def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, FrameRows]:
-    """The rows outside a fold, and the fold's own under the schema that those teach."""
+    """The rows outside or before a fold, and the fold's own under the schema that those teach."""
     table, span, freq = candidate.table, folds.span(fold), candidate.rows.frame.freq
     out = folds.rows[span]
     left = np.ones(len(table)) if freq is None else freq.copy()
     left[out] -= 1 if folds.singly or folds.copies is None else folds.copies[span]
+    if folds.forward:
+        left[folds.rows[span.start :]] = 0
     staying = left.nonzero()[0]
     rest = table.take(staying)
     if (column := candidate.inputs.roles.freq) is not None:

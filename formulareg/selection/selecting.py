@@ -88,7 +88,7 @@ def select(
             smallest = whole.changed(formula=replace(offered, terms=((),), expressions=needed))
             shared_rows([smallest.frame, whole.frame])
         folding = (_own(folds, "the fold labels"), _own(groups, GROUPS), seed)
-        arrays = (name for name in offered.columns if name not in source.names)
+        arrays = (n for n in offered.columns if n in model.env and n not in source.names)
         names = {n: pd.Series(whole.table.columns[n], whole.table.index) for n in arrays}
         made = Search(
             _text(offered, offered.terms), whole.inputs.names | names, search, by, *folding

@@ -12,6 +12,7 @@ import pandas as pd
 import patsy
 
 from formulareg.design.encode import FrameRows
+from formulareg.design.lags import operands
 from formulareg.design.training import Inputs, training_rows
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError
@@ -88,6 +89,8 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     """patsy's responses and design, or the reason why it cannot give them."""
     table, schema, frame = inputs.table, rows.schema, rows.frame
     assert table is not None
+    if operands(schema.timeline):
+        return "plain patsy has no lags"
     if schema.fills:
         return "plain patsy does not fill missing values"
     if any(mark in inputs.formula.text for mark in "^&|!"):
@@ -100,7 +103,7 @@ def _by_patsy(inputs: Inputs, rows: FrameRows) -> tuple[Floats, Floats] | str:
     used = np.ones(len(places), bool) if rows.kept is None else np.isin(places, rows.kept)
     # A row may lack a weight or a cluster, which patsy knows nothing of.
     weighed = np.ones(len(data), bool) if frame.weights is None else frame.weights > 0
-    weighed &= data[list(frame.roles.clusters)].notna().all(axis=1).to_numpy()
+    weighed &= data[list(frame.roles.columns)].notna().all(axis=1).to_numpy()
     for lacking in frame.left_out.values():
         weighed &= ~lacking
     env = patsy.EvalEnvironment([dict(inputs.names), {"np": np, "numpy": np, "pd": pd}])

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from formulareg.inference.leverage import ALONE
-from formulareg.inference.robust import newey_west_lags
 from formulareg.numerics.families import Binomial, Family, NegativeBinomial, Tweedie
+from formulareg.recipe import SERIAL
 from formulareg.validation import least_squares
 from formulareg.validation.comparison import Comparison
 from formulareg.validation.design import PeerDesign
+from formulareg.validation.least_squares import follow_time
 
 _LINKS = {"logit": "Logit", "probit": "Probit", "cloglog": "CLogLog", "inverse": "InversePower"}
 _WEIGHTED = "with weights our likelihood is R's, and statsmodels defines another"
@@ -104,10 +105,10 @@ def _errors(result: Any, design: PeerDesign, theirs: Any, kept: Any) -> tuple[An
             distinct, codes = np.unique(way, return_inverse=True)
             total += sign * cov_cluster(fit, codes, False) * len(distinct) / (len(distinct) - 1)
         return np.sqrt(total.diagonal()), reason
-    options = {}
-    if cov_type == "HAC":
-        options = {"maxlags": newey_west_lags(len(working), result.model.lags)}
-    return fit.get_robustcov_results(cov_type, **options).bse, reason
+    if cov_type in SERIAL:
+        follow_time(fit, result, design.ours.take(design.repeats[kept]))
+        return np.sqrt(np.diag(fit.cov_params())), reason
+    return fit.get_robustcov_results(cov_type).bse, reason
 
 
 def _theta(result: Any, design: PeerDesign, theirs: Any, kept: Any, comparison: Comparison) -> None:

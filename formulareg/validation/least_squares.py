@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from formulareg.inference.leverage import ALONE
-from formulareg.inference.robust import newey_west_lags
+from formulareg.inference.serial import TimeOrder, newey_west_lags
 from formulareg.numerics.arrays import EPSILON, Floats
-from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.numerics.blocks import Block
+from formulareg.recipe import SERIAL
+from formulareg.results.least_squares import LeastSquaresResult, RobustResult
 from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
@@ -45,6 +47,8 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     x, lengths = independent_columns(result, design, comparison)
     y, weights = design.y, design.weights
     peer = WLS(y, x, weights=weights).fit(use_t=True, **_covariance(result, design))
+    if result.cov_type in SERIAL:
+        follow_time(peer, result, design.ours.take(design.repeats))
     singular = peer.model.wexog_singular_values
     condition = singular.max() / max(singular.min(), EPSILON**2)
     # statsmodels forms the sandwich from the explicit inverse, which squares the condition.
@@ -132,12 +136,24 @@ def _covariance(result: LeastSquaresResult, design: PeerDesign) -> dict[str, Any
     settings: dict[str, Any] = {}
     if result.cov_type == "cluster":
         settings = {"groups": np.column_stack(design.clusters).squeeze()}
-    elif result.cov_type == "HAC":
-        settings = {
-            "maxlags": newey_west_lags(result.nobs, result.model.lags),
-            "use_correction": False,
-        }
+    elif result.cov_type in SERIAL:
+        return {"cov_type": "HC0"}  # Until `follow_time`.
     return {"cov_type": result.cov_type, "cov_kwds": settings}
+
+
+def follow_time(peer: Any, result: RobustResult[Any], block: Block) -> None:
+    """statsmodels' kernel takes one series without gaps, so its scores are laid out as one."""
+    from statsmodels.stats.sandwich_covariance import S_hac_simple
+
+    order = TimeOrder.of(len(block), block.time, None if result.cov_type == "DK" else block.panel)
+    lags = newey_west_lags(order.periods, result.model.lags)
+    places, scores = order.places(lags), peer.model.wexog * np.asarray(peer.wresid)[:, None]
+    series = np.zeros((places[-1] + 1, scores.shape[1]))
+    np.add.at(series, places, scores[order.rows])
+    bread = np.asarray(peer.normalized_cov_params)
+    peer._results.cov_params_default = bread @ S_hac_simple(series, lags) @ bread
+    if result.cov_type == "DK":
+        peer._results.df_resid_inference = order.periods - 1
 
 
 def _figures(peer: Any, weights: Floats) -> dict[str, float]:

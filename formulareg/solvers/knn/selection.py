@@ -11,7 +11,7 @@ import numpy as np
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.folds import KeyFolds, PooledLoss
+from formulareg.numerics.folds import KeyFolds, PooledLoss, TimeFolds
 from formulareg.numerics.rows import BlockRows
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
@@ -53,27 +53,34 @@ def trace_paths(training: Training, outputs: Floats) -> list[KnnPath]:
     return _paths(candidates, reduce(add, batches))
 
 
-def trace_paths_by_cluster(training: Training, block: Block) -> list[KnnPath]:
-    """The same for the outputs of the training block, on folds of whole clusters."""
-    folds = KeyFolds.of_clusters(BlockRows(block))(block.labels[0])
-    fewest = training.nobs - round(np.bincount(folds, block.freq).max())
-    candidates = np.unique(np.minimum(CANDIDATES, fewest))
+def trace_paths_by_fold(
+    training: Training, block: Block, in_time: TimeFolds | None
+) -> list[KnnPath]:
+    """The same for the outputs of the training block, forward in time or on whole clusters."""
+    folds = in_time(block) if in_time else KeyFolds.of_clusters(BlockRows(block))(block.labels[0])
+    sizes, before = np.bincount(folds, block.freq), np.less if in_time else np.not_equal
+    candidates = np.unique(
+        np.minimum(CANDIDATES, round(sizes.sum() - (sizes[-1] if in_time else sizes.max())))
+    )
 
     def errors(fold: int) -> tuple[Floats, float]:
         """(t, candidates) The fold's mean loss, and its weight."""
-        rest, held = (block.take(np.flatnonzero(rows)) for rows in (folds != fold, folds == fold))
+        rest, held = (
+            block.take(np.flatnonzero(rows)) for rows in (before(folds, fold), folds == fold)
+        )
         part, weights = Training.of(rest, training.options), training.row_weights[folds == fold]
         averager, queries = Averager(part, rest.y), Distinct.among(part.space.locate(held))
+        ks = np.minimum(candidates, part.nobs)  # The earliest rows may be fewer than k.
 
         def sums(near: Neighbourhood) -> Floats:
             rows, owners = queries.rows_of(near.queries)
-            residuals = (held.y[:, rows] - averager.mean(near, k)[:, owners] for k in candidates)
+            residuals = (held.y[:, rows] - averager.mean(near, k)[:, owners] for k in ks)
             return np.transpose([each**2 @ weights[rows] for each in residuals])
 
-        batches = part.index.search(queries.points, int(candidates[-1]), averager.masses, sums)
+        batches = part.index.search(queries.points, int(ks[-1]), averager.masses, sums)
         return np.sum(batches, axis=0) / weights.sum(), weights.sum()
 
-    losses, weights = zip(*map(errors, np.unique(folds)), strict=True)
+    losses, weights = zip(*map(errors, np.unique(folds)[bool(in_time) :]), strict=True)
     pooled = PooledLoss.of(np.stack(losses, axis=-1), np.array(weights) / sum(weights))
     return _paths(candidates, pooled)
 

@@ -10,6 +10,7 @@ import numpy as np
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.folds import TimeFolds
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
@@ -18,7 +19,7 @@ from formulareg.solvers.knn.selection import (
     CANDIDATES,
     KnnPath,
     trace_paths,
-    trace_paths_by_cluster,
+    trace_paths_by_fold,
 )
 from formulareg.solvers.knn.training import Averager, PlainData, Training
 from formulareg.solvers.solution import Solution
@@ -135,10 +136,11 @@ def solve(rows: Rows, options: KnnOptions | None = None) -> list[KnnSolution]:
     training, outputs = Training.of(block, options), block.y.copy()
     if isinstance(options.k, int):
         return [KnnSolution(training=training, y=y, k=options.k) for y in outputs]
-    paths = (
-        trace_paths_by_cluster(training, block) if block.labels else trace_paths(training, outputs)
-    )
-    error = "error on held-out clusters" if block.labels else "leave-one-out error"
+    if (in_time := TimeFolds.of(rows)) or block.labels:
+        paths = trace_paths_by_fold(training, block, in_time)
+        error = "error on later rows" if in_time else "error on held-out clusters"
+    else:
+        paths, error = trace_paths(training, outputs), "leave-one-out error"
     return [_chosen(training, y, path, error) for y, path in zip(outputs, paths, strict=True)]
 
 

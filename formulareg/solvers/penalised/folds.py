@@ -3,7 +3,7 @@
 A row's key is a hash of a mixture of its columns. With few distinct keys, the rows are dealt
 out in the order of their keys, so the folds are even and identical rows are spread over them.
 With many, the key alone picks the fold, and identical rows stay together. Where rows have
-clusters, those are the keys, and always stay whole.
+clusters, those are the keys, and always stay whole. Where they have times, folds are runs of them.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import numpy as np
 
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, concatenate
-from formulareg.numerics.folds import FOLDS, MOST_DEALT, KeyFolds, scrambled
+from formulareg.numerics.folds import FOLDS, MOST_DEALT, KeyFolds, TimeFolds, scrambled
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.penalised.sums import Summer, summer
@@ -30,13 +30,15 @@ KeyCounts = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts,
 Split = Callable[[Block], Iterator[Block]]  # A block's rows in each fold.
 
 
-def fold_sums(rows: Rows, basis: Basis) -> list[Any]:
+def fold_sums(rows: Rows, basis: Basis, in_time: TimeFolds | None) -> list[Any]:
     """The sums of each fold that has rows, for rows with one output.
 
     Three passes, of which the second ends early where there are many distinct rows.
     """
     split: Split
-    if rows.head().labels:
+    if in_time is not None:
+        split = partial(_by_time, in_time)
+    elif rows.head().labels:
         split = partial(_by_cluster, KeyFolds.of_clusters(rows))
     else:
         keys = _Keys.for_rows(rows, basis)
@@ -121,7 +123,7 @@ def _deal(counts: Floats) -> Floats:
 
 def _fold_sums(sum_up: Summer, split: Split, blocks: Iterator[Block]) -> dict[int, Any]:
     sums: dict[int, Any] = {}
-    waiting: list[list[Block]] = [[] for _ in range(FOLDS)]
+    waiting: list[list[Block]] = [[] for _ in range(FOLDS + 1)]
 
     def flush(fold: int) -> None:
         _merge_sums(sums, {fold: sum_up([concatenate(waiting[fold])])})
@@ -134,10 +136,14 @@ def _fold_sums(sum_up: Summer, split: Split, blocks: Iterator[Block]) -> dict[in
             # Products of a tenth of a block would cost more to add up than to compute.
             if sum(map(len, waiting[fold])) >= block.layout.block_rows // 2:
                 flush(fold)
-    for fold in range(FOLDS):
+    for fold in range(FOLDS + 1):
         if waiting[fold]:
             flush(fold)
     return sums
+
+
+def _by_time(folds: TimeFolds, block: Block) -> Iterator[Block]:
+    return _split(block, folds(block))
 
 
 def _by_cluster(folds: KeyFolds, block: Block) -> Iterator[Block]:
@@ -153,7 +159,7 @@ def _by_key(keys: _Keys, dealt: KeyCounts, block: Block) -> Iterator[Block]:
 
 
 def _split(block: Block, folds: np.ndarray) -> Iterator[Block]:
-    return (block.take((folds == fold).nonzero()[0]) for fold in range(FOLDS))
+    return (block.take((folds == fold).nonzero()[0]) for fold in range(folds.max() + 1))
 
 
 def _spread(block: Block, shares: Floats) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from formulareg import progress
 from formulareg.errors import DataError
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.folds import PooledLoss
+from formulareg.numerics.folds import PooledLoss, TimeFolds
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
@@ -108,13 +108,14 @@ def _tune(rows: Rows, options: Options) -> PenalisedSolution:
     rows = with_ones(rows)
     basis = Basis.for_rows(rows, absorb=False)
     poser = Standardiser(basis, 0, layout.intercept, options.standardize)
-    folds = fold_sums(rows, basis)
+    in_time = TimeFolds.of(rows)
+    folds = fold_sums(rows, basis, in_time)
     if len(folds) < 2:
         raise DataError("penalty='cv' needs at least 2 rows. Give the penalty as a number.")
     whole = poser.pose(reduce(add, folds))
     for decades in NET_DECADES if l1_ratio else RIDGE_DECADES:
         penalties = _grid(whole, l1_ratio, decades)
-        mse, mse_se = _cross_validate(poser, folds, penalties, l1_ratio)
+        mse, mse_se = _cross_validate(poser, folds, penalties, l1_ratio, in_time is not None)
         best = int(np.argmax(mse <= mse.min() + SAME_ERROR * mse.max()))
         if best < len(mse) - 1 or mse[-1] >= (1 - STILL_FALLING) * mse[-2]:
             break
@@ -151,17 +152,18 @@ def _path(problem: Problem, penalties: Floats, l1_ratio: float) -> Floats:
 
 
 def _cross_validate(
-    poser: Standardiser, folds: list[Any], penalties: Floats, l1_ratio: float
+    poser: Standardiser, folds: list[Any], penalties: Floats, l1_ratio: float, forward: bool
 ) -> tuple[Floats, Floats]:
     """The held-out Σwr²/Σw at each penalty, and its standard error between folds."""
-    errors = np.empty((len(folds), len(penalties)))
-    with progress.bar("Choosing the penalty", len(folds), "fold") as advance:
-        for at, fold in enumerate(folds):
+    held = list(enumerate(folds))[forward:]
+    errors = np.empty((len(held), len(penalties)))
+    with progress.bar("Choosing the penalty", len(held), "fold") as advance:
+        for error, (at, fold) in zip(errors, held, strict=True):
             # Subtracting the fold from the whole would leave rounding where a column is absent.
-            training = poser.pose(reduce(add, folds[:at] + folds[at + 1 :]))
+            training = poser.pose(reduce(add, folds[:at] + ([] if forward else folds[at + 1 :])))
             path = _path(training, penalties, l1_ratio)
-            errors[at] = poser.squared_errors(training, path, fold) / fold.weight
+            error[:] = poser.squared_errors(training, path, fold) / fold.weight
             advance()
-    weights = np.array([fold.weight for fold in folds])
+    weights = np.array([fold.weight for _, fold in held])
     pooled = PooledLoss.of(errors.T, weights / weights.sum())
     return pooled.mean, pooled.standard_error

@@ -1,0 +1,59 @@
+"""Refuse x.shift(1) and its kin where they run from one unit's rows into another's."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from formulareg.design.frame import Roles, cluster_keys
+from formulareg.design.variables import Values, Variable, agrees, comparable
+from formulareg.sources.table import Table
+
+IN_ROW_ORDER = frozenset(
+    "shift diff ediff1d gradient pct_change cumsum cumprod cummax cummin rolling expanding ewm "
+    "ffill bfill interpolate roll".split()
+)
+TRIED_UNITS = 12
+
+
+def refuse_crossing(
+    variables: Mapping[str, Variable],
+    values: Mapping[str, Values],
+    table: Table,
+    names: Mapping[str, Any],
+    roles: Roles,
+) -> None:
+    """A term crosses the units if a unit's rows alone would give it other values."""
+    for name, variable in variables.items():
+        if variable.row_wise:
+            continue
+        methods = {getattr(node, "attr", "") for node in ast.walk(variable.expression.syntax.tree)}
+        # A term that names its own groups may rightly cross clusters of another kind.
+        ways = (roles.panel,) if roles.panel else () if "groupby" in methods else roles.clusters
+        for way in ways if methods & IN_ROW_ORDER else ():
+            if _crosses(variable, values[name], table, names, cluster_keys(table, way)[0]):
+                raise variable.expression.origin.error(
+                    f"{variable.expression.name} follows the order of the rows from one unit of "
+                    f"{'panel=' if roles.panel else 'cluster='} into the next. Write lag(x), "
+                    "lead(x) or diff(x), with time= and panel=, or compute the column first."
+                )
+
+
+def _crosses(
+    variable: Variable, values: Values, table: Table, names: Mapping[str, Any], keys: np.ndarray
+) -> bool:
+    used, units = table.select(variable.expression.columns), pd.unique(keys)
+    tried = units[np.linspace(0, len(units) - 1, TRIED_UNITS).astype(int)]
+    # Filling from a neighbour crosses only where a run of a unit's rows starts or ends with a gap.
+    changes = keys[1:] != keys[:-1]
+    edges = np.append(False, changes) | np.append(changes, False)
+    gapped = keys[edges][used.take(edges.nonzero()[0]).to_frame().isna().any(axis=1).to_numpy()]
+    for unit in np.union1d(tried, pd.unique(gapped)[: 10 * TRIED_UNITS]):
+        rows = (keys == unit).nonzero()[0]
+        if not agrees(variable, names, used.take(rows), comparable(values, rows)):
+            return True
+    return False
