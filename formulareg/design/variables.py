@@ -119,6 +119,10 @@ def _values(evaluation: Evaluation, categorical: bool | None) -> Values:
     expression, table = evaluation.expression, evaluation.table
     if (column := expression.syntax.bare_column) is not None:
         return _classified(table.columns[column], expression.name, categorical)
+    match expression.syntax.tree:
+        case ast.Call(ast.Name("C"), [ColumnNode() as node], []) if "C" not in evaluation.names:
+            if categorical is not False:  # The commonest call needs no evaluation.
+                return _classified(evaluation.value(node), expression.name, True)
     value = evaluation.run()
     values = evaluation.run(
         lambda: _classified(_one_per_row(value, evaluation), expression.name, categorical)

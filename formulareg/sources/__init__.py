@@ -41,14 +41,14 @@ Words = str | float | Iterable[str | float]
 
 def open_source(data: Any, **options: Any) -> Source:
     """The source for anything that users may pass as data. The options are for paths."""
+    if isinstance(data, pd.DataFrame) and options.get("sheet") is None:
+        return PandasSource(data)
     given = {name: value for name, value in options.items() if value is not None}
     paths = data if isinstance(data, list | tuple) and data else [data]
     if all(isinstance(path, str | os.PathLike) for path in paths):
         return open_files(paths, **given)
     if "sheet" in given:
         raise DataError("sheet= belongs to the path of an Excel file. Leave it out.")
-    if isinstance(data, pd.DataFrame):
-        return PandasSource(data)
     if isinstance(data, Source):
         return data
     # Whoever holds a Dask DataFrame has imported its module.

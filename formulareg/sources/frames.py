@@ -82,13 +82,19 @@ class WithColumns(MemorySource):
 
 class PandasSource(MemorySource):
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame, self.labels = frame, frame.columns.tolist()
-        self.header = _header(tuple(map(str, self.labels)))
+        self.frame, self.header = frame, _header(tuple(map(str, np.asarray(frame.columns, object))))
 
     def whole(self, names: Sequence[str]) -> Table:
-        columns = [detached(self.frame[self.labels[at]]) for at in self.require(names)]
-        table = self._table(names, columns, index := self.frame.index.view())
+        places, index = self.require(names), self.frame.index.view()
+        table = self._table(names, [self._column(at, len(index)) for at in places], index)
         return Table(_unstrided(table.columns), index) if len(index) > 10 * ROWS_IN_CACHE else table
+
+    def _column(self, at: int, rows: int) -> Any:
+        """To copy a few numbers takes far less time than to build their Series."""
+        array = self.frame._get_column_array(at) if rows <= ROWS_IN_CACHE else None
+        if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
+            return array.copy()
+        return detached(self.frame._ixs(at, axis=1))
 
     def snapshot(self) -> Source:
         source = copy.copy(self)

@@ -61,6 +61,11 @@ class Source(ABC):
     remote = False  # Whether the rows live in other processes, and should stay there.
     notices_changes = False  # Whether it refuses by itself to give other rows than before.
 
+    def __copy__(self) -> Self:
+        source = object.__new__(type(self))  # Five times as quick as copy's own way.
+        vars(source).update(vars(self))
+        return source
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.header.names
@@ -127,16 +132,17 @@ class Source(ABC):
 
     def require(self, names: Sequence[str]) -> list[int]:
         """The place of the one column that each name means."""
-        found = {name: self.header.matches(name, self.apart) for name in names}
-        if absent := [name for name, places in found.items() if not places]:
+        found = [self.header.matches(name, self.apart) for name in names]
+        if not all(found):
+            absent = [name for name, places in zip(names, found, strict=True) if not places]
             raise DataError(
                 f"The data lack the column {listing(absent)}, which the model needs."
                 + self._instead_of(absent[0])
             )
-        for name, places in found.items():
-            if places[1:]:
-                raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
-        return [found[name][0] for name in names]
+        if sum(map(len, found)) > len(found):
+            name = next(name for name, places in zip(names, found, strict=True) if places[1:])
+            raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
+        return [places[0] for places in found]
 
     def _table(self, names: Sequence[str], columns: Sequence[Any], index: pd.Index) -> Table:
         """Columns as they are stored, by numpy, pandas or Arrow, made ours."""

@@ -30,9 +30,12 @@ class Header:
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self.names):
             self._places.setdefault(name.casefold(), []).append(place)
+        self.only = {self.names[at]: at for at, *others in self._places.values() if not others}
 
     def matches(self, name: str, apart: Collection[str] = ()) -> list[int]:
         """The columns that a name may mean. Those that are `apart` stand for no other."""
+        if name in self.only:
+            return [self.only[name]]
         word = trimmed(name)
         alike = self._places.get(word.casefold(), [])
         same = [at for at in alike if self.names[at] == word]
