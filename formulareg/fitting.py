@@ -14,6 +14,7 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg import saved
 from formulareg.design import remarks
+from formulareg.design.columns import term_name
 from formulareg.design.encode import DesignRows
 from formulareg.design.fitted import TrainingData
 from formulareg.design.frame import Roles
@@ -25,7 +26,9 @@ from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
 from formulareg.recipe import SERIAL, SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
 from formulareg.record import Record
+from formulareg.results.base import Result
 from formulareg.results.several import several
+from formulareg.solvers.instruments import Unidentified
 from formulareg.solvers.solution import Solution
 from formulareg.sources import open_source
 from formulareg.sources.frames import own_vector
@@ -143,13 +146,28 @@ class Model(Recipe[AnyResult]):
             forward=self.time is not None,
             serial=self.cov_type in SERIAL,
         )
-        return gather(self.formula, open_source(data), self.env, roles, vectors)
+        inputs = gather(self.formula, open_source(data), self.env, roles, vectors)
+        if method_of(self).result_for(formula := inputs.formula) is None:
+            if formula.endogenous:
+                raise DataError(
+                    "Only least squares takes instruments. Leave out method= and family=."
+                )
+            raise DataError(
+                f"method={self.method!r} cannot absorb factors. Write them among the terms: "
+                f"+ {' + '.join(map(term_name, formula.absorbed))}."
+            )
+        return inputs
 
     def solve(self, rows: Rows) -> Sequence[Solution]:
         """A solution for each output of rows that are already encoded."""
         method = method_of(self)
-        rows = rows if method.has_link else rows.less_offset()
-        return method.solve(rows, self.options, *[self.distribution] * bool(method.families))
+        given = rows if method.has_link else rows.less_offset()
+        try:
+            return method.solve(given, self.options, *[self.distribution] * bool(method.families))
+        except Unidentified as error:
+            raise (
+                error.named(rows.schema.design.names) if isinstance(rows, DesignRows) else error
+            ) from None
 
     def fit_inputs(self, inputs: Inputs) -> AnyResult:
         method = method_of(self)
@@ -159,9 +177,9 @@ class Model(Recipe[AnyResult]):
                 f"{method.needs_memory}. Load the columns, or a sample of the rows, as a table."
             )
         rows = training_rows(inputs, method.every_level)
-        if not rows.layout.width:
+        if not (rows.layout.width or rows.layout.absorbed):
             raise FormulaError(f"{self.formula!r} has no terms to fit. Add one, or the intercept.")
-        if method.iterates and rows.schema.design.levels:
+        if (method.iterates or rows.layout.instruments) and rows.schema.design.levels:
             rows = without_empty_levels(rows) or rows
         solutions = self.solve(rows)
         if (narrower := without_empty_levels(rows)) is not None:
@@ -175,7 +193,7 @@ class Model(Recipe[AnyResult]):
             Record(model, rows.schema, output, solution, rows.tally, notes, data)
             for output, solution in enumerate(solutions)
         )
-        return several([method.result(record).checked() for record in records])
+        return several([_result(record).checked() for record in records])
 
     def _holding(self, inputs: Inputs) -> Model:
         """This model with only the names that the fit used, fixed at their values."""
@@ -201,6 +219,12 @@ def _refuse_family_as_method(method: object) -> None:
         name = method.casefold()
         if call := f"family={name!r}" if name in FAMILY_LINKS else OTHERS_NAMES.get(name):
             raise DataError(f"{method!r} is no method. Leave it out, and pass {call}.")
+
+
+def _result(record: Record[Any]) -> Result[Any]:
+    kind = method_of(record.model).result_for(record.schema.design)
+    assert kind is not None
+    return kind(record)
 
 
 def _own_clusters(cluster: Any) -> Any:
@@ -285,7 +309,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     Its formula may run only formulareg's vocabulary and what `env` holds.
     """
     records = saved.load(path, env or {}, Model)
-    return several([method_of(record.model).result(record) for record in records])
+    return several([_result(record) for record in records])
 
 
 def design_matrices(
@@ -299,6 +323,10 @@ def design_matrices(
     rows: DesignRows = training_rows(Model(formula, missing=missing, env=env).inputs(data))
     rows = without_empty_levels(rows) or rows
     schema, start = rows.schema, 0
+    if schema.design.absorbed or schema.design.endogenous:
+        raise FormulaError(
+            "A design matrix has no place for what follows a bar. Write those among the terms."
+        )
     if rows.size * schema.layout.width > MAX_MATRIX_CELLS:
         raise DataError(
             f"The design has {rows.size:,} rows and {schema.layout.width:,} columns, past the "

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from formulareg.design.columns import Design
 from formulareg.errors import DataError
+from formulareg.formula.parse import Formula
 from formulareg.numerics.families import FAMILY_LINKS
 from formulareg.recipe import Recipe
+from formulareg.results.absorbed import AbsorbedResult
 from formulareg.results.base import Result
 from formulareg.results.descent import DescentResult
 from formulareg.results.glm import GaussianResult, GlmResult
+from formulareg.results.instruments import AbsorbedInstrumentedResult, InstrumentedResult
 from formulareg.results.knn import KnnResult
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.penalised import PenalisedResult
 from formulareg.results.quantile import QuantileResult
-from formulareg.solvers import descent, glm, knn, least_squares, penalised, quantile
+from formulareg.solvers import descent, glm, instruments, knn, least_squares, penalised, quantile
 from formulareg.solvers.solution import Solution
 
 
@@ -33,14 +39,28 @@ class Method:
     iterates: bool = False  # Whether a pass to settle streamed levels costs less than a refit.
     families: Collection[str] = ()
     with_family: Method | None = None  # What serves unless the family is Gaussian with no link.
+    # The results of formulas with bars, by whether they have absorbed factors and instruments.
+    with_bars: Mapping[tuple[bool, bool], type[Result[Any]]] = field(default_factory=dict)
+
+    def result_for(self, parts: Design | Formula) -> type[Result[Any]] | None:
+        kind = bool(parts.absorbed), bool(parts.endogenous)
+        return self.with_bars.get(kind) if any(kind) else self.result
 
 
 _LEAST_SQUARES = Method(
-    least_squares.LeastSquaresOptions, least_squares.solve, LeastSquaresResult, robust=True
+    least_squares.LeastSquaresOptions,
+    instruments.solve,
+    LeastSquaresResult,
+    robust=True,
+    with_bars={
+        (True, False): AbsorbedResult,
+        (False, True): InstrumentedResult,
+        (True, True): AbsorbedInstrumentedResult,
+    },
 )
 _GLM = replace(
     _LEAST_SQUARES, solve=glm.solve, result=GlmResult, has_link=True, iterates=True,
-    families=FAMILY_LINKS,
+    families=FAMILY_LINKS, with_bars={},
 )  # fmt: skip
 
 METHODS: dict[str, Method] = {
@@ -79,3 +99,10 @@ class AnyResult(
     GlmResult, GaussianResult, QuantileResult, DescentResult, PenalisedResult, KnnResult
 ):
     """For type checkers, where the method is not known: it has the names of every result."""
+
+    if TYPE_CHECKING:
+        fixed_effects = AbsorbedResult.fixed_effects
+        rsquared_within = AbsorbedResult.rsquared_within
+        first_stage = InstrumentedResult.first_stage
+
+        def instrument_tests(self) -> pd.DataFrame: ...

@@ -55,6 +55,9 @@ class Design:
     subterms: tuple[Subterm, ...]  # In the order of the columns.
     # Sets of factors that make no columns. A block numbers each row's cell, the first fastest.
     groupings: tuple[Term, ...] = field(default=(), metadata={"saved": False})
+    absorbed: tuple[Term, ...] = ()  # Likewise, but with an effect for each cell.
+    endogenous: tuple[Term, ...] = ()  # Some of the terms.
+    instruments: Design | None = None  # Theirs. Its levels are also among those above.
 
     def is_dummies(self, coding: Coding) -> bool:
         return coding.variable in self.levels and coding.matrix is None
@@ -64,7 +67,7 @@ class Design:
         return prod(coding.width for coding in subterm.codings if self.is_dummies(coding))
 
     def is_grouped(self, subterm: Subterm) -> bool:
-        return self.cells(subterm) >= GROUP_FROM
+        return self.cells(subterm) >= GROUP_FROM and subterm.term not in self.endogenous
 
     def _is_plain(self, subterm: Subterm) -> bool:
         return (
@@ -95,7 +98,23 @@ class Design:
         subterms = tuple(subterm for subterm in self.subterms if subterm.term in terms)
         used = {name for term in terms for name in term}
         levels = {name: each for name, each in self.levels.items() if name in used}
-        return Design(tuple(term for term in self.terms if term in terms), levels, subterms)
+        design = Design(tuple(term for term in self.terms if term in terms), levels, subterms)
+        return design.with_bars(self) if self.absorbed or self.endogenous else design
+
+    def with_bars(self, other: Design) -> Design:
+        """These columns beside another's absorbed factors, for an intercept, and instruments."""
+        own = self.only(set(self.terms) - {()}) if other.absorbed and () in self.terms else self
+        endogenous = tuple(term for term in other.endogenous if term in own.terms)
+        instruments = other.instruments if endogenous else None
+        names = [name for term in own.terms + other.absorbed for name in term]
+        levels = {n: each for n, each in (other.levels | own.levels).items() if n in names}
+        levels |= {} if instruments is None else instruments.levels
+        bars = {"absorbed": other.absorbed, "endogenous": endogenous, "instruments": instruments}
+        return replace(own, levels=levels, **bars)  # type: ignore[arg-type]
+
+    def without(self, **parts: Any) -> Design:
+        """With absorbed=() or instruments=None, and without the levels that only those had."""
+        return self.with_bars(replace(self, **parts))
 
     def grouped_by(
         self, groupings: Iterable[Term], levels: Mapping[str, tuple[Any, ...]]
@@ -142,7 +161,16 @@ class Design:
             grid = places.reshape([coding.width for coding in backwards]).transpose(axes)
             groups += list(grid.reshape(-1, self.cells(subterm)))
         held = np.concatenate(dense), tuple(groups), np.concatenate(indicator)
-        return Layout(start, *held, () in self.terms, precedence=self._precedence())
+        layout = Layout(start, *held, () in self.terms, precedence=self._precedence())
+        if self.absorbed:
+            shapes = (tuple(len(self.levels[name]) for name in term) for term in self.absorbed)
+            layout = replace(layout, absorbed=tuple(shapes))
+        if self.instruments is not None:
+            endogenous = np.sort([at for term in self.endogenous for at in self.spans[term]])
+            layout = replace(
+                layout, endogenous=endogenous.astype(np.intp), instruments=self.instruments.layout
+            )
+        return layout
 
     def _precedence(self) -> Ints | None:
         """Among terms of the same numeric variables, the widest come first, after their margins.

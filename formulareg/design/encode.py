@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -138,7 +139,7 @@ class FrameRows(DesignRows):
     def levels_of(self, name: str, places: Chosen) -> Ints:
         """The number of the factor's level at these places in the table."""
         codes, numbers = self._levels[name]
-        return numbers[codes[places]]
+        return numbers.take(codes[places])
 
     @cached_property
     def _only_block(self) -> Block | None:
@@ -192,16 +193,31 @@ class FrameRows(DesignRows):
             for each in (frame.weights, frame.freq, frame.time, frame.panel)
         )
         labels = [keys[rows] for keys in frame.labels]
-        cells = [self._cell_numbers(grouping, rows) for grouping in design.groupings]
-        return Block(
+        cells = [self._cell_numbers(g, rows, given) for g in design.absorbed + design.groupings]
+        block = Block(
             self.layout, table, codes, values, weights, freq, offset, labels, cells, time, panel
         )
+        if design.instruments is not None:
+            own = self._instruments.at_levels(rows, given)
+            block.instruments = Block(own.layout, own.table, own.codes, own.values)
+        return block
 
-    def _cell_numbers(self, grouping: tuple[str, ...], rows: Chosen) -> Ints:
-        cells: Any = 0
+    @cached_property
+    def _instruments(self) -> FrameRows:
+        design = self.schema.design.instruments
+        assert design is not None
+        return self.under(replace(self.schema, responses=(), offsets=(), design=design))
+
+    def _cell_numbers(self, grouping: tuple[str, ...], rows: Chosen, given: Levels) -> Ints:
+        """FIRST_COLUMN, as any factor's level, is also the number of the cell."""
+        cells = None
         for name in grouping[::-1]:
-            codes, numbers = self._levels[name]
-            cells = cells * len(self.schema.design.levels[name]) + numbers.take(codes[rows])
+            own = given[name] if name in given else self.levels_of(name, rows)
+            if cells is not None:
+                crossed = cells * len(self.schema.design.levels[name]) + own
+                own = np.where((cells < 0) | (own < 0), FIRST_COLUMN, crossed) if given else crossed
+            cells = own
+        assert cells is not None
         return cells
 
     def _numbers(self, name: str, rows: Chosen) -> Floats:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from unicodedata import normalize
 
-from formulareg.design.columns import term_name
+from formulareg.design.bars import label
+from formulareg.design.columns import Design, term_name
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.schema import Schema
 from formulareg.design.stream import COMPARED_LEVELS, StreamRows
@@ -49,13 +50,23 @@ def _aliasing(schema: Schema, span: Span) -> str:
         others = [each for each in spans if each != term and involved[spans[each]].any()]
         names = [name for each in others for name in each]
         widest = max(others, key=len, default=())
-        if others and set(names) == set(design.factors_in(widest)):
+        if design.absorbed and not others:
+            causes.append(f"{term_name(term)} {_absorbed_by(design)}.")
+        elif others and set(names) == set(design.factors_in(widest)):
             within = (factor_column(schema.variables[name].expression) or name for name in widest)
             causes.append(f"{term_name(term)} does not vary within {':'.join(within)}.")
     if len(causes) < len(lost) or sum(len(spans[term]) for term in lost) < span.aliased.sum():
-        causes.append("Other columns determine each, or it is all zero.")
+        others_ = "Other columns and the absorbed factors" if design.absorbed else "Other columns"
+        causes.append(f"{others_} determine each, or it is all zero.")
     listed = listing(design.names[span.aliased], NAMED_COLUMNS)
     return f"{ALIASED}, so without a coefficient: {listed}. {' '.join(causes)}"
+
+
+def _absorbed_by(design: Design) -> str:
+    labels = [label(term) for term in design.absorbed]
+    if len(labels) == 1:
+        return f"does not vary within {labels[0]}"
+    return f"does not vary within {' or within '.join(labels)}, or is a sum of their effects"
 
 
 def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:

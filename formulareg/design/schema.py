@@ -29,6 +29,7 @@ class Schema:
     forms: dict[str, Form]  # What each column held.
     twins: tuple[str, ...] = ()  # The data's names that only their letter case told apart.
     timeline: Timeline | None = None
+    fitting_only: tuple[str, ...] = ()  # Variables that only decide which rows a fit uses.
 
     @cached_property
     def layout(self) -> Layout:
@@ -55,10 +56,13 @@ class Schema:
         return self.with_responses(())
 
     def with_responses(self, responses: Iterable[str]) -> Schema:
-        staying = tuple(responses)
-        leaving = set(self.responses) - set(staying)
+        """For further rows, which need no instruments."""
+        staying, design = tuple(responses), self.design
+        leaving = {*self.responses, *self.fitting_only} - set(staying)
+        if design.instruments is not None:
+            design = design.without(instruments=None)
         variables = {name: each for name, each in self.variables.items() if name not in leaving}
-        return replace(self, responses=staying, variables=variables)
+        return replace(self, responses=staying, variables=variables, design=design)
 
     def source(self, data: Any) -> Source:
         """Further rows. In a file, the level "01" must stay text even if no other is there."""

@@ -158,7 +158,9 @@ def _unlinked(block: Block) -> Block:
     codes, values, labels = (list(map(apart, a)) for a in (block.codes, block.values, block.labels))
     weights, freq, offset = map(apart, (block.weights, block.freq, block.offset))
     table, time, panel = map(apart, (block.table, block.time, block.panel))
-    return Block(block.layout, table, codes, values, weights, freq, offset, labels, (), time, panel)
+    instruments = None if block.instruments is None else _unlinked(block.instruments)
+    rest = weights, freq, offset, labels, (), time, panel, instruments
+    return Block(block.layout, table, codes, values, *rest)
 
 
 class StreamRows(DesignRows):

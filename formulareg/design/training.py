@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from formulareg.design.bars import design_with_bars
 from formulareg.design.coding import code_terms
+from formulareg.design.columns import Design
 from formulareg.design.crossing import refuse_crossing
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.filling import MISSING_LEVEL, filled
@@ -219,19 +221,23 @@ def _schema(
     every_level: bool,
 ) -> Schema:
     formula = inputs.formula
-    terms = (
-        with_indicators(formula.terms, variables)
-        if inputs.roles.missing == "fill"
-        else formula.terms
-    )
-    used = {name for term in terms for name in term}
+    terms = formula.terms + formula.instruments
+    terms = with_indicators(terms, variables) if inputs.roles.missing == "fill" else terms
+    used = {name for term in terms + formula.absorbed for name in term}
     shapes = {
         name: _levels(name, seen[name], variable) if name in seen else variable.width
         for name, variable in variables.items()
         if name in used
     }
     contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
-    design = code_terms(terms, shapes, contrasts, every_level)
+
+    def code(some: tuple[Term, ...]) -> Design:
+        own = {name: shapes[name] for term in some for name in term}
+        return code_terms(some, own, contrasts, every_level)
+
+    has_bars = formula.absorbed or formula.instruments
+    design = design_with_bars(formula, terms, shapes, code) if has_bars else code(terms)
+    needed = (name for term in design.terms + design.absorbed for name in term)
     computed = computed_columns(variables) | computed_columns(operands(inputs.timeline))
     forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}
     twins = inputs.source.header.twins
@@ -244,6 +250,7 @@ def _schema(
         forms,
         twins,
         timeline=inputs.timeline,
+        fitting_only=tuple(sorted(used.difference(needed))),
     )
 
 

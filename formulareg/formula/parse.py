@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,14 +12,20 @@ from patsy import PatsyError
 from patsy.parse_formula import parse_formula
 
 from formulareg.errors import FormulaError
+from formulareg.formula.bars import SPELLING, Parts, outer_marks, split_parts
 from formulareg.formula.expansion import MAX_ORDER, CheckedExpansion
-from formulareg.formula.expression import Expression
+from formulareg.formula.expression import MAKES_LEVELS, Expression, function_name
 from formulareg.formula.origin import Origin
-from formulareg.formula.spelling import STRING, Respelling
+from formulareg.formula.spelling import Respelling, written
 
 Term = tuple[str, ...]  # The names of its variables. The intercept has none.
 
-_TILDE = re.compile(rf"{STRING}|`[^`]*`|([~(\[)\]])")
+_ROLES = {"main": "a control", "absorbed": "absorbed", "endogenous": "endogenous"}
+_TWICE = {
+    "absorbed": f"{{0}} is on both sides of the bar, which factors to absorb follow. {SPELLING}.",
+    "endogenous": "{0} is both {1} and endogenous. Write it in one place.",
+    "instruments": "{0} is {1}, so it cannot also be an instrument. Write it in one place.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +38,15 @@ class Formula:
     columns: tuple[str, ...]  # Every column that they read.
     # The variables on the left of each "/", and the text of that nesting.
     nestings: tuple[tuple[Term, str], ...] = ()
+    absorbed: tuple[Term, ...] = ()  # Each variable in them is a factor.
+    endogenous: tuple[Term, ...] = ()  # They are among the terms too.
+    instruments: tuple[Term, ...] = ()
 
 
 def split_sides(text: str) -> tuple[str, str] | None:
     """The text before and after the formula's "~", if it has one."""
-    depth = 0
-    for found in _TILDE.finditer(text):
-        if found[1] == "~" and not depth:
-            return text[: found.start()], text[found.end() :]
-        if found[1] and found[1] != "~":
-            depth += 1 if found[1] in "([" else -1
-    return None
+    tilde = next((mark for mark in outer_marks(text) if mark[0] == "~"), None)
+    return None if tilde is None else (text[: tilde.start()], text[tilde.end() :])
 
 
 @lru_cache(maxsize=256)
@@ -59,7 +62,18 @@ def parse(
         )
     responses = _responses(text, len(sides[0]), known, paired)
     taken = {*not_in_dot, *(column for each in responses.values() for column in each.columns)}
-    respelling = Respelling(text, known, [name for name in known if name not in taken])
+    parts = split_parts(text)
+    if parts.main.end == len(text):
+        return _read(parts.main, responses, known, taken)
+    return _with_bars(parts, responses, known, taken)
+
+
+def _read(
+    part: Origin, responses: dict[str, Expression], known: Collection[str], taken: Collection[str]
+) -> Formula:
+    """The terms in one part of a formula. "." stands for the columns that are not taken."""
+    text = part.text
+    respelling = Respelling(text, known, [name for name in known if name not in taken], part=part)
     expansion = CheckedExpansion(respelling)
     try:
         described = expansion.eval(_tree(respelling), require_evalexpr=False)
@@ -90,6 +104,52 @@ def parse(
         tuple(dict.fromkeys(column for each in expressions.values() for column in each.columns)),
         nestings,
     )
+
+
+def _with_bars(
+    parts: Parts, responses: dict[str, Expression], known: Collection[str], taken: set[str]
+) -> Formula:
+    later = {}
+    for role, part in vars(parts).items():
+        if part is not None and part is not parts.main:
+            later[role] = each = _read(part, responses, known, known)
+            if each.offsets or not any(each.terms):
+                raise part.error(
+                    "This part needs a term. An offset, 0 or 1 goes before the first bar."
+                )
+    main = _read(parts.main, responses, known, taken.union(*(f.columns for f in later.values())))
+    terms = {role: tuple(filter(None, each.terms)) for role, each in later.items()}
+    roles = dict.fromkeys(map(frozenset, main.terms), "main")
+    for role, term in [(key, term) for key in terms for term in terms[key]]:
+        if (other := roles.setdefault(frozenset(term), role)) != role:
+            origin = later[role].expressions[term[0]].origin
+            raise origin.error(_TWICE[role].format(":".join(term), _ROLES[other]))
+    expressions = dict(main.expressions)
+    for role, each in later.items():
+        own = {name: each.expressions[name] for term in terms[role] for name in term}
+        if role == "absorbed":
+            own = {name: _as_factor(expression, known) for name, expression in own.items()}
+            crossed = (tuple(dict.fromkeys(own[n].name for n in term)) for term in terms[role])
+            terms[role] = tuple(dict.fromkeys(crossed))
+        expressions = expressions | {e.name: e for e in own.values()} | expressions
+    columns = (column for each in expressions.values() for column in each.columns)
+    return replace(
+        main,
+        terms=main.terms + terms.get("endogenous", ()),
+        expressions=expressions,
+        columns=tuple(dict.fromkeys(columns)),
+        absorbed=terms.get("absorbed", ()),
+        endogenous=terms.get("endogenous", ()),
+        instruments=terms.get("instruments", ()),
+    )
+
+
+def _as_factor(expression: Expression, known: Collection[str]) -> Expression:
+    tree, column = expression.syntax.tree, expression.syntax.bare_column
+    if isinstance(tree, ast.Call) and function_name(tree) in MAKES_LEVELS:
+        return expression
+    code = expression.name if column is None else written(column)
+    return Expression.parse(f"C({code})", known, expression.origin)
 
 
 def _tree(respelling: Respelling) -> Any:

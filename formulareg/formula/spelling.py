@@ -61,9 +61,17 @@ class Respelling:
     """The formula as `python`, with stand-ins for names that Python cannot read."""
 
     def __init__(
-        self, text: str, columns: Collection[str], dot: Sequence[str] = (), sequences: bool = False
+        self,
+        text: str,
+        columns: Collection[str],
+        dot: Sequence[str] = (),
+        sequences: bool = False,
+        part: Origin | None = None,
     ) -> None:
-        """`sequences` spells out a:b within a call, which a term's name keeps as it is."""
+        """`sequences` spells out a:b within a call, which a term's name keeps as it is.
+
+        Given a `part` of the text, the rest is not read.
+        """
         self.text, self.columns, self.dot = text, columns, dot
         self.stand_ins: dict[str, str] = {}  # By column.
         self.has_dot = False
@@ -75,7 +83,9 @@ class Respelling:
         if len(text) > MAX_CHARACTERS:
             message = f"A formula may have at most {MAX_CHARACTERS:,} characters. Use '.'."
             raise Origin(text, MAX_CHARACTERS, MAX_CHARACTERS + 1).error(message)
-        for token in TOKEN.finditer(text, len(text) - len(text.lstrip()), len(text.rstrip())):
+        start, end = (0, len(text)) if part is None else (part.start, part.end)
+        read = text[start:end]
+        for token in TOKEN.finditer(text, end - len(read.lstrip()), start + len(read.rstrip())):
             after_value = self._after_value
             piece = getattr(self, f"_{token.lastgroup}")(token)
             binding = self._binding(token, after_value)
@@ -207,8 +217,8 @@ class Respelling:
             return " in " if in_code else ":"
         elif mark in ("|", "||") and not in_code:
             raise origin.error(
-                "'|' is not a formula operator. For a fixed effect of any size write + C(group); "
-                "random effects are not supported."
+                "'|' cannot stand here. Absorbed factors follow the terms, outside any brackets, "
+                "as in 'y ~ x | group'."
             )
         elif mark not in _PYTHON_MARKS and mark not in _MARKS:
             advice = _ADVICE.get(

@@ -45,7 +45,7 @@ def anova(
         # An aliased column that stays may take over from one that goes.
         if len(columns) > MAX_JOINT or solution.span.aliased[~gone].any():
             smaller = fit.under(design.only(set(design.terms) - dropped)).solution
-            lost = solution.span.rank - smaller.span.rank
+            lost = solution.rank - smaller.rank
             if lost != len(columns) or lost > MAX_JOINT or not robust:
                 return np.array([lost, smaller.ssr - solution.ssr, np.nan])
         contrasts, values = selector(columns, len(gone)), solution.coef[columns]

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import prod
 
 import numpy as np
 
+from formulareg.design.columns import Design
 from formulareg.formula.parse import Term
+from formulareg.inference.absorbed import Absorbed
 from formulareg.inference.fit import Fit
 from formulareg.inference.scores import cluster_keys
+from formulareg.numerics.absorbing.crossing import sizes_of
+from formulareg.numerics.absorbing.equations import Equations
+from formulareg.numerics.absorbing.rank import Rank
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.factorisation import factorise
+from formulareg.numerics.rows import Rows
+from formulareg.solvers import least_squares
 
 
 class Cells:
@@ -25,22 +32,38 @@ class Cells:
     """
 
     def __init__(self, fit: Fit) -> None:
-        self.fit, design = fit, fit.design
+        self.fit, design, absorbed = fit, fit.design, fit.absorbed
         self.groupings = tuple(filter(None, dict.fromkeys(map(design.factors_in, design.terms))))
-        self.rows = fit.rows_under(design.only(()).grouped_by(self.groupings, design.levels))
-        sizes = [prod(len(design.levels[name]) for name in each) for each in self.groupings]
+        self.rows = self._rows_under(design.only(()))
+        sizes = [*sizes_of(self.rows)]
+        sizes += [prod(len(design.levels[name]) for name in each) for each in self.groupings]
         self.lone = [np.zeros(size, dtype=bool) for size in sizes]
-        self.nobs, self.nested = fit.rows.nobs, set[Term]()
-        fitted_exactly = self._fitted_exactly()
-        while self.groupings:
-            counts = self.rows.reduce(partial(_count, self.lone), _merge)
-            by_grouping = dict(zip(self.groupings, counts, strict=True))
-            self.nobs = round(counts[0].rows.sum())
-            self.nested = {grouping for grouping, count in by_grouping.items() if count.is_nested}
-            found = [(count.rows == 1) & (g in fitted_exactly) for g, count in by_grouping.items()]
+        self.nobs, self.counts = fit.rows.nobs, list[_Count]()
+        exact, first = self._fitted_exactly(), len(design.absorbed)
+        fitted_exactly = [True] * first + [grouping in exact for grouping in self.groupings]
+        while sizes:
+            self.counts = self.rows.reduce(partial(_count, self.lone), _merge)
+            self.nobs = round(self.counts[0].rows.sum())
+            found = [
+                (c.rows == 1) & each for c, each in zip(self.counts, fitted_exactly, strict=True)
+            ]
             if not any(each.any() for each in found):
                 break
+            if absorbed and not self.singletons:  # Their chains may be too long for a pass a round.
+                found[:first] = absorbed.crossing.lone
             self.lone = list(map(np.logical_or, self.lone, found))
+        pairs = zip(self.groupings, self.counts[first:], strict=True)
+        self.nested = {grouping for grouping, count in pairs if count.nested.any()}
+
+    def _rows_under(self, design: Design) -> Rows:
+        fit = self.fit
+        design = design.without(instruments=None).grouped_by(self.groupings, fit.design.levels)
+        rows = fit.rows_under(design)
+        return rows if fit.absorbed is None else fit.absorbed.numbered(rows)
+
+    def absorbed_within(self, way: int) -> bool:
+        """Whether every absorbed factor is nested in this way of clustering."""
+        return all(count.nested[way] for count in self.counts[: len(self.fit.design.absorbed)])
 
     def _fitted_exactly(self) -> set[Term]:
         """The groupings that have a coefficient for each cell. A contrast matrix may have fewer."""
@@ -74,16 +97,36 @@ class Cells:
     def unnested_rank(self) -> int:
         """The rank of the design without the factors whose levels each lie within one cluster."""
         fit, design, lone = self.fit, self.fit.design, self.lone
-        if not self.nested:
-            return fit.solution.span.rank - self.singletons
+        if not any(count.nested.any() for count in self.counts):
+            return fit.solution.rank - self.singletons
         terms = [term for term in design.terms if design.factors_in(term) not in self.nested]
+        if fit.absorbed is not None:
+            return self._rank_with_absorbed(fit.absorbed, tuple(terms))
         rest = fit.recoded(tuple(dict.fromkeys([()] * self.has_nested_levels + terms)))
         if not (rest.terms and (self.singletons or fit.solution.span.aliased.any())):
             return rest.layout.width
-        rows = fit.rows_under(rest.grouped_by(self.groupings, design.levels))
-        return factorise(
-            rows.reweighted(lambda block: block.copies * _staying(lone, block))
-        ).span.rank
+        rows = self._rows_under(rest)
+        return factorise(rows.reweighted(lambda b: b.copies * _staying(lone, b))).span.rank
+
+    def _rank_with_absorbed(self, absorbed: Absorbed, terms: tuple[Term, ...]) -> int:
+        """Of these terms, a constant, and the absorbed factors that are not nested."""
+        fit, lone, count = self.fit, self.lone, len(self.fit.design.absorbed)
+        free = [at for at in range(count) if not self.counts[at].nested.any()]
+        if not (self.nested or fit.solution.span.aliased.any() or any(map(np.any, lone[count:]))):
+            if len(free) < 2:
+                levels = np.count_nonzero(self.counts[free[0]].rows) if free else 1
+                return fit.solution.span.rank + int(levels)
+            crossing = absorbed.crossing.without(lone[:count]).only(free)
+            return fit.solution.span.rank + Rank.of(Equations(crossing)).value
+
+        def change(block: Block) -> Block:
+            cells = [block.cells[at] for at in free] or [np.zeros(len(block), dtype=np.intp)]
+            staying = _staying(lone, block) if block.cells else 1.0
+            return replace(block, cells=cells, weights=block.copies * staying)
+
+        rows = self._rows_under(fit.recoded(terms)).less_offset()
+        shapes = tuple(rows.layout.absorbed[at] for at in free) or ((1,),)
+        return least_squares.solve(rows.map(change, replace(rows.layout, absorbed=shapes)))[0].rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +136,9 @@ class _Count:
     highest: np.ndarray
 
     @property
-    def is_nested(self) -> bool:
-        return bool((self.lowest >= self.highest).all(axis=1).any())
+    def nested(self) -> Bools:
+        """(ways,)"""
+        return np.asarray((self.lowest >= self.highest).all(axis=1))
 
 
 def _staying(lone: list[Bools], block: Block) -> Bools:

@@ -44,12 +44,14 @@ class Change:
         self.shape, self.schema = (count, schema.layout.width + 2), schema
         if solution.family.is_linear:
             design = schema.design.only({t for t in schema.design.terms if moving & set(t)})
+            design = design.without(absorbed=())
             offsets = tuple(name for name in schema.offsets if name in moving)
             self.schema = replace(schema, design=design, offsets=offsets)
         terms = self.schema.design.terms
         self.places = np.sort(
             np.concatenate([np.empty(0, int), *map(schema.design.spans.get, terms)])
         )
+        terms += self.schema.design.absorbed
         staying = {*self.schema.offsets, *(name for term in terms for name in term)} - moving
         self.fixed = {n: schema.variables[n].on(sample.table, schema.names) for n in staying}
 

@@ -48,7 +48,7 @@ def finding(check: str, test: str, statistic: float, pvalue: float, fine: str, b
 
 
 def findings(fit: Fit, training: DesignRows, cov_type: str) -> list[Finding]:
-    rows, solution = fit.rows, fit.solution
+    rows, solution = (fit.absorbed or fit).rows, (fit.absorbed or fit).solution
 
     def measures(block: Block) -> Floats:
         pearson = solution.residuals(block) * np.sqrt(block.precisions)
@@ -62,7 +62,7 @@ def findings(fit: Fit, training: DesignRows, cov_type: str) -> list[Finding]:
             _unequal_variance(rows, solution, cov_type),
             _non_normality(pearson, freq),
             autocorrelation(pearson, freq, cov_type, rows, training),
-            _outliers(rows, solution, training.index),
+            _outliers(fit.rows, fit.with_leverages(), training.index),
             collinearity(fit, training),
         ]
 
@@ -96,7 +96,7 @@ def curvature(rows: Rows, solution: LeastSquaresSolution, fitted: Floats) -> Fin
     values, vectors = np.linalg.eigh(sums[:2, :2] * scale * scale[:, None])
     new = values > NOTHING_NEW
     explained = np.sum(((sums[2, :2] * scale) @ vectors[:, new]) ** 2 / values[new])
-    df = rows.nobs - solution.span.rank - new.sum()
+    df = rows.nobs - solution.rank - new.sum()
     testable = new.any() and df > 0 and not solution.perfect
     statistic = (
         explained / new.sum() / (max(sums[2, 2] - explained, 0) / df) if testable else np.nan
@@ -123,7 +123,7 @@ def _unequal_variance(rows: Rows, solution: LeastSquaresSolution, cov_type: str)
     fits, sums = _residual_products(squares)
     # The test needs a constant, which is partialled out here if the design has none.
     unexplained = sums[0, 0] - (0 if fits[1].perfect else sums[0, 1] ** 2 / sums[1, 1])
-    df, total = solution.span.rank - fits[1].perfect, sums[2, 2] - sums[2, 3] ** 2 / sums[3, 3]
+    df, total = solution.rank - fits[1].perfect, sums[2, 2] - sums[2, 3] ** 2 / sums[3, 3]
     testable = df and total > NOTHING_NEW * sums[2, 2] and not solution.perfect
     statistic = max(rows.nobs * (1 - unexplained / total), 0) if testable else np.nan
     advice = "Use cov_type='HC3', or weights." if cov_type == "nonrobust" else f"{_ALLOWED}."
@@ -240,7 +240,7 @@ def _outliers(rows: Rows, solution: LeastSquaresSolution, index: pd.Index) -> Fi
     student = influence(rows, solution)["student_resid"]
     worst = int(np.where(np.isnan(student), -1, np.abs(student)).argmax())
     tested = rows.nobs - np.isnan(student).sum()
-    pvalue = tested * t_two_sided(student[worst], rows.nobs - solution.span.rank - 1)
+    pvalue = tested * t_two_sided(student[worst], rows.nobs - solution.rank - 1)
     return finding(
         "outliers",
         "largest studentised residual, Bonferroni",

@@ -41,7 +41,11 @@ def vif_between_inputs(fit: Fit, reads: Mapping[str, Iterable[str]]) -> pd.DataF
 def _centred(fit: Fit) -> Fit:
     """The same model with an intercept, if a factor stands in for it."""
     terms = fit.design.terms
-    if () in terms or not any(len(fit.design.factors_in(term)) == len(term) for term in terms):
+    if (
+        () in terms
+        or fit.absorbed
+        or not any(len(fit.design.factors_in(term)) == len(term) for term in terms)
+    ):
         return fit
     return fit.under(fit.recoded(((), *terms)))
 
@@ -53,7 +57,7 @@ def _inflation(fit: Fit, sets: list[list[Term]]) -> pd.DataFrame:
         terms for terms, span in zip(sets, spans, strict=True) if len(span) <= MAX_JOINT // 10
     )
     narrow = design.only({(), *(term for terms in tested for term in terms)})
-    rows = fit.rows_under(narrow)
+    rows = fit.under(narrow).rows if fit.absorbed else fit.rows_under(narrow)
     gram = rows.reduce(partial(cross_products, Basis.for_rows(rows, absorb=False)), add)
     products = gram.matrix
     if rows.layout.intercept:

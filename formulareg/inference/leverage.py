@@ -17,7 +17,11 @@ def leverages(
 ) -> Floats:
     """A caller that has the block's coordinates already may pass them."""
     inverse = solution.inverse
-    return inverse.variances(*coordinates or inverse.coordinates(block)) * block.precisions
+    variances = inverse.variances(*coordinates or inverse.coordinates(block))
+    if solution.effects is not None:
+        assert solution.level_variances is not None  # See `Fit.with_leverages`.
+        variances += solution.level_variances(block)
+    return variances * block.precisions
 
 
 def slack(leverage: Floats, alone: float = np.nan) -> Floats:
@@ -46,7 +50,7 @@ def influence(rows: Rows, solution: LeastSquaresSolution) -> dict[str, Floats]:
         return np.array([leverages(solution, block), pearson])
 
     leverage, pearson = rows.gather(measures)
-    rank = solution.span.rank
+    rank = solution.rank
     df, free = rows.nobs - rank, slack(leverage)
     scale = np.nan if solution.perfect or not df else solution.ssr / df
     standard = pearson / np.sqrt(scale * free)

@@ -26,6 +26,8 @@ def shares_columns(smaller: DesignRows, larger: DesignRows) -> bool:
     ours, theirs = smaller.schema, larger.schema
     if (ours.responses, ours.offsets) != (theirs.responses, theirs.offsets):
         return False
+    if not set(ours.design.absorbed) <= set(theirs.design.absorbed):
+        return False
     if not set(ours.design.names.tolist()) <= set(theirs.design.names.tolist()):
         return False
     a, b = smaller.frame, larger.frame
@@ -60,7 +62,10 @@ def is_nested(rows: Rows, larger: Rows, offset_gap: Floats) -> bool:
     )
     if (part := inverse.absorbed) is not None:
         coef += part.levels @ (part.left @ generator.normal(size=part.left.shape[1]))
-    mixture = replace(solution, coef=coef, coef_remainder=np.zeros(len(coef)))
+    if (effects := solution.effects) is not None:
+        drawn = (generator.normal(size=len(each)) / rows.size**0.5 for each in effects.values)
+        effects = replace(effects, values=tuple(drawn))
+    mixture = replace(solution, coef=coef, coef_remainder=np.zeros(len(coef)), effects=effects)
     targets = np.array([rows.gather(mixture.fitted), offset_gap])
     fits = least_squares.solve(
         YieldedRows(partial(_beside, larger, targets), replace(larger.layout, outputs=2))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.errors import listing, warn
-from formulareg.inference import serial, support
+from formulareg.inference import omission, serial, support
 from formulareg.inference.cells import Cells
 from formulareg.inference.fit import Fit
 from formulareg.inference.leverage import leverages, slack
@@ -44,10 +44,11 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
         notes = (IN_ROW_ORDER,) * (fit.rows.head().time is None)
         label += f" (lags: {lags})"
     else:
-        meat, pull = _heteroskedastic(fit.rows, solution, {"HC2": 1, "HC3": 2}.get(cov_type, 0))
-    lone = None if np.isscalar(pull) else support.cleaned(solution.inverse, solution.inverse @ pull)
+        power = {"HC2": 1, "HC3": 2}.get(cov_type, 0)
+        meat, pull = _heteroskedastic(fit.rows, fit.with_leverages() if power else solution, power)
+    lone = support.on_one_row(fit, pull)
     if cov_type == "HC1":
-        scale = (fit.rows.nobs if lone is None else Cells(fit).nobs) / df
+        scale = (fit.rows.nobs if lone is None and not fit.absorbed else Cells(fit).nobs) / df
     covariance = meat.sandwich(solution.inverse, scale, _rounding(fit), lone)
     return Uncertainty(
         covariance, df, label, not solution.perfect, notes + _resting(fit, lone, "row")
@@ -58,12 +59,7 @@ def _driscoll_kraay(fit: Fit, lags: int | None) -> Uncertainty:
     """Periods are to these errors as clusters are to clustered ones."""
     inverse = fit.solution.inverse
     meat, lags, scores = serial.driscoll_kraay(fit.rows, fit.solution, lags)
-    by_period = replace(
-        fit,
-        rows=fit.rows.map(_clustered_by_time),
-        rows_under=lambda design: fit.rows_under(design).map(_clustered_by_time),
-    )
-    unsupported = Clusters.of(by_period, [scores]).unsupported
+    unsupported = Clusters.of(fit.relabelled(_clustered_by_time), [scores]).unsupported
     covariance = meat.sandwich(inverse, 1.0, _rounding(fit), unsupported)
     label = f"Driscoll-Kraay standard errors (lags: {lags}) over {len(scores):,} periods"
     notes = _resting(fit, unsupported, "period")
@@ -133,13 +129,19 @@ class Clusters:
     @classmethod
     def of(cls, fit: Fit, scores: list[Scores] | None = None) -> Clusters:
         scores, inverse = scores or _cluster_scores(fit), fit.solution.inverse
-        counts, nobs, rank = list(map(len, scores)), fit.rows.nobs, fit.solution.span.rank
+        counts, nobs, rank = list(map(len, scores)), fit.rows.nobs, fit.solution.rank
         # A singleton, a nested factor or a lone cluster leaves some direction without scores.
-        if inverse.absorbed is None and not any(support.scoreless(fit, s).size for s in scores[:2]):
+        plain = inverse.absorbed is None and fit.absorbed is None
+        if plain and not any(support.scoreless(fit, s).size for s in scores[:2]):
             return cls(counts, (nobs - 1) / (nobs - rank), None, ())
         cells = Cells(fit)
         known = (rank - cells.unnested_rank + cells.has_nested_levels) * (len(scores) == 1)
-        ways = (support.on_one_cluster(fit, s, way, known) for way, s in enumerate(scores[:2]))
+        ways = (
+            omission.on_one_cluster(fit, way)
+            if not cells.absorbed_within(way)
+            else support.on_one_cluster(fit, s, way, 0 if fit.absorbed else known)
+            for way, s in enumerate(scores[:2])
+        )
         unsupported = support.cleaned(inverse, np.sum(list(ways), axis=0))
         counts = cells.cluster_counts() if cells.singletons else counts
         correction = (cells.nobs - 1) / ((cells.nobs - cells.unnested_rank) or np.nan)

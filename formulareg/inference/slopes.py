@@ -100,8 +100,12 @@ def _require(name: str, known: Sequence[str], argument: str) -> None:
 def _targets(schema: Schema, wanted: str | Sequence[str] | None) -> list[str]:
     """The factors, and the numeric columns that numeric variables read."""
     levels, found = schema.design.levels, {}
+    factors = (schema.variables[name] for term in schema.design.absorbed for name in term)
+    absorbed = {column for each in factors for column in each.expression.columns}
     for name, variable in schema.variables.items():
         if variable.categorical:
+            if not absorbed.isdisjoint(variable.expression.columns):
+                continue
             found[name] = {name, *variable.expression.columns}
             continue
         for column in variable.expression.columns:
@@ -111,6 +115,11 @@ def _targets(schema: Schema, wanted: str | Sequence[str] | None) -> list[str]:
         return [name for name in found if len(levels.get(name, ())) <= LEVELS_BY_DEFAULT]
     wanted = list(map(schema.input_named, [wanted] if isinstance(wanted, str) else wanted))
     for name in wanted:
+        if name in absorbed and name not in found:
+            raise DataError(
+                f"{name} is absorbed, and its contrasts need every level's error. Their values are "
+                f"in fixed_effects; for their errors, write + C({name}) among the terms instead."
+            )
         _require(name, sorted(set().union(*found.values())), "variables")
     return [name for each in wanted for name, spellings in found.items() if each in spellings]
 

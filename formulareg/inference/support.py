@@ -23,6 +23,9 @@ from formulareg.solvers.least_squares import LeastSquaresSolution
 MIXTURES = 2  # By chance, one alone would miss about a coefficient in ten million.
 NEGLIGIBLE = 1e-7  # Of a coefficient's classical error: the rounding in a mixture.
 QUIET = 1e-6  # Beside the typical one: a residual, or a variance of scores, that may be zero.
+# The columns' share in a leverage of 1, from which the row is checked. With less, it would take a
+# cycle of 10,000 levels that no other row supports to tie a coefficient to that row.
+SUSPECT = 1e-4
 
 
 def cleaned(inverse: Covariance, mixtures: Floats) -> Floats | None:
@@ -36,15 +39,34 @@ def cleaned(inverse: Covariance, mixtures: Floats) -> Floats | None:
 def pull_of_lone_rows(
     solution: LeastSquaresSolution, typical: float, block: Block, residuals: Floats
 ) -> Floats | float:
-    """(p, 2) X'Wu, for a random u on the rows of leverage 1. `typical` is a squared residual."""
+    """(p, 2) X'Wu, for a random u on the rows of leverage 1. `typical` is a squared residual.
+
+    Until absorbed factors can tell their part of a leverage, any row that may be lone counts.
+    """
     quiet = (residuals**2 * block.precisions <= QUIET**2 * typical).nonzero()[0]
     if not len(quiet) or solution.perfect:
         return 0.0
     block = block.take(quiet)
-    lone = leverages(solution, block) >= 1 - ALONE
+    if solution.effects is None:
+        lone = leverages(solution, block) >= 1 - ALONE
+    else:
+        lone = solution.inverse.of_rows(block) * block.precisions > SUSPECT
+        if solution.level_variances is not None and lone.any():
+            lone[lone] = leverages(solution, block.take(lone.nonzero()[0])) >= 1 - ALONE
     generator = np.random.default_rng(zlib.crc32(block.table.tobytes()))  # Blocks must differ.
     draws = generator.normal(size=(MIXTURES, len(block))) * lone
     return block.tdot(draws * np.sqrt(block.w)).T if lone.any() else 0.0
+
+
+def on_one_row(fit: Fit, pull: Floats | float) -> Floats | None:
+    """(p,) The mixture for the rows of leverage 1, given the sum of their pulls."""
+    if fit.absorbed and not np.isscalar(pull):
+        solution, typical = fit.with_leverages(False), fit.solution.ssr / fit.rows.nobs
+        pull = fit.rows.total(
+            lambda b: pull_of_lone_rows(solution, typical, b, solution.residuals(b))
+        )
+    inverse = fit.solution.inverse
+    return None if isinstance(pull, float) else cleaned(inverse, inverse @ pull)
 
 
 def scoreless(fit: Fit, scores: Scores) -> Floats:

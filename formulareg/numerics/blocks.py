@@ -26,6 +26,10 @@ class Layout:
     offset: bool = False
     # (p,) The order in which dependent columns keep their coefficients, if not their own.
     precedence: Ints | None = None
+    # For each absorbed factor, the numbers of levels of the factors that it crosses.
+    absorbed: tuple[tuple[int, ...], ...] = ()
+    endogenous: Ints | None = None  # The positions of such columns, which are dense.
+    instruments: Layout | None = None  # Of their instruments, which are not among the columns.
 
     @property
     def block_rows(self) -> int:
@@ -51,9 +55,10 @@ class Block:
     freq: Floats | None = None  # How many times each row appears.
     offset: Floats | None = None  # The part of the linear predictor that has no coefficient.
     labels: Sequence[np.ndarray] = ()  # Cluster labels, an array for each way of clustering.
-    cells: Sequence[Ints] = ()  # For each of the design's groupings, each row's cell in it.
+    cells: Sequence[Ints] = ()  # Each row's cell in each absorbed factor, then in each grouping.
     time: np.ndarray | None = None  # Whole steps, or else floats that only put the rows in order.
     panel: np.ndarray | None = None  # The key of each row's series.
+    instruments: Block | None = None
 
     @classmethod
     def of_matrix(cls, x: Floats) -> Block:
@@ -181,6 +186,7 @@ class Block:
             [cells[rows] for cells in self.cells],
             pick(self.time),
             pick(self.panel),
+            None if self.instruments is None else self.instruments.take(rows),
         )
 
     def pieces(self, rows: int) -> Iterator[Block]:
@@ -207,6 +213,7 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         pairs = zip(blocks, arrays, strict=True)
         return np.concatenate([np.ones(len(b)) if a is None else a for b, a in pairs])
 
+    instruments = [block.instruments for block in blocks if block.instruments is not None]
     return Block(
         blocks[0].layout,
         np.concatenate([block.table for block in blocks], axis=1),
@@ -219,4 +226,5 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         [np.concatenate(cells) for cells in zip(*(b.cells for b in blocks), strict=True)],
         join([block.time for block in blocks]),
         join([block.panel for block in blocks]),
+        concatenate(instruments) if instruments else None,
     )

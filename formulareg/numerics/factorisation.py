@@ -80,18 +80,22 @@ class Factorisation:
 
 
 def factorise(
-    rows: Rows, absorb: bool = True, start: tuple[Basis, Gram | None] | None = None
+    rows: Rows,
+    absorb: bool = True,
+    start: tuple[Basis, Gram | None] | None = None,
+    made_of: Floats | float = 0.0,
 ) -> Factorisation:
     """Read the rows, once if they are well conditioned, and factorise their design.
 
     An iteration may `start` from the last basis, and from cross-products that it took in it.
+    Columns that were computed from larger ones have their rounding. `made_of` has those norms.
     """
     basis, gram = start or (Basis.for_rows(rows, absorb), None)
     norms = None
     for _ in range(MOST_PASSES):
         gram = gram or rows.reduce(partial(cross_products, basis), add)
         _check_range(rows, gram)
-        norms = column_norms(basis, gram) if norms is None else norms
+        norms = np.maximum(column_norms(basis, gram), made_of) if norms is None else norms
         check = RankCheck(basis, gram, norms)
         if not len(check.weak):
             return check.factorisation()

@@ -128,7 +128,9 @@ def _predictions(
 ) -> tuple[Floats, list[str]]:
     """(sweeps, 1 or 3, steps): the fit and any band along each sweep in the table, and notes."""
     check_alpha(alpha)
-    if interval == "confidence" and result.uncertainty is None:
+    if interval == "confidence" and (
+        result.uncertainty is None or result.record.schema.design.absorbed
+    ):
         interval = None
     notes, weight = [f"{100 * (1 - alpha):g}% {interval} interval"] if interval else [], None
     if interval == "prediction" and result.record.model.weights is not None:

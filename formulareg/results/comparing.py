@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from formulareg.design.bars import label
 from formulareg.errors import DataError
+from formulareg.formula.parse import Term
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
@@ -23,7 +25,8 @@ def anova(*results: Result[Any]) -> pd.DataFrame:
 
     Where the larger of a pair has robust errors, the test is a Wald test with those.
     """
-    if len(results) < 2 or len(set(map(type, results))) > 1 or not isinstance(results[0], Result):
+    kinds = {r.nested_tests.__func__ if isinstance(r, Result) else None for r in results}  # type: ignore[attr-defined]
+    if len(results) < 2 or len(kinds) > 1 or None in kinds:
         raise DataError(
             "anova() compares two or more results of one method, with one output each, smallest "
             "first. For the terms of one result, call result.anova()."
@@ -57,9 +60,24 @@ def table(results: Sequence[Any] | Mapping[Any, Any], stars: bool = True) -> Rep
         facts.append([key[1], *(each.get(key, "") for each in figures)])
     return Report(
         header=["", *(name for name, _ in named)],
-        sections=[rows for rows in (estimates, facts) if rows],
+        sections=[rows for rows in (estimates, _absorbed(everything), facts) if rows],
         notes=_notes(named, stars),
     )
+
+
+def _absorbed(results: list[Result[Any]]) -> list[list[str]]:
+    """For each factor that is absorbed somewhere, whether each result has its effects."""
+    designs = [result.record.schema.design for result in results]
+
+    def key(term: Term) -> frozenset[str]:
+        return frozenset(label((name,)) for name in term)
+
+    labels = {key(term): label(term) for design in designs for term in design.absorbed}
+    held = [{key(t) for t in d.absorbed + d.terms if d.levels.keys() >= set(t)} for d in designs]
+    return [
+        [f"{name} fixed effects", *("Yes" if factor in each else "No" for each in held)]
+        for factor, name in labels.items()
+    ]
 
 
 def _named(results: Any) -> Named:

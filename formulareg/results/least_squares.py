@@ -16,6 +16,7 @@ from formulareg.design.remarks import cluster_notes
 from formulareg.design.timing import retimed
 from formulareg.errors import DataError
 from formulareg.inference import anova, checks, collinearity, hypotheses, leverage, risk, robust
+from formulareg.inference.absorbed import NoLeverages
 from formulareg.inference.fit import Fit
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Floats
@@ -125,15 +126,16 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     @figure("F", saved=True)
     def fvalue(self) -> float:
         """The test that no term matters, under the chosen covariance."""
-        if self.cov_type != "nonrobust":
-            return hypotheses.overall_f(self._solution, self.uncertainty, self._constant)
+        design = self.record.schema.design
+        if self.cov_type != "nonrobust" or design.absorbed or design.endogenous:
+            return hypotheses.overall_f(self._solution, self.uncertainty, self._tested()[1])
         if self._solution.perfect or not self.df_model:
             return np.nan
         return max(self._null_ssr - self.ssr, 0.0) / self.df_model / self.scale
 
     @figure("p of F")
     def f_pvalue(self) -> float:
-        return float(f_tail(self.fvalue, self.df_model, self.uncertainty.df))
+        return float(f_tail(self.fvalue, self._tested()[0], self.uncertainty.df))
 
     @figure("Leave-one-out MSE", saved=True)
     def loo_mse(self) -> float:
@@ -162,19 +164,27 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     @property
     def _fit(self) -> Fit:
         record = self.record
-        return Fit(
+        return Fit.solved(
             record.schema.design, record.rows.less_offset(), self._solution, record.rows_under
         )
 
     def _influence(self, rows: Rows) -> dict[str, Floats]:
-        return leverage.influence(rows, self._solution)
+        working = self._solution.working(rows.less_offset())
+        return leverage.influence(working, self._fit.with_leverages())
 
     def _findings(self) -> list[checks.Finding]:
         return checks.findings(self._fit, self.record.training.rows, self.cov_type)
 
     def _diagnose(self, rows: Rows) -> Diagnosis:
-        influence, rank = self._influence(rows), self._solution.span.rank
-        return replace(super()._diagnose(rows), influence=influence, rank=rank)
+        try:
+            influence = self._influence(rows)
+        except NoLeverages:
+            influence = None
+        return replace(super()._diagnose(rows), influence=influence, rank=self._solution.rank)
+
+    def _tested(self) -> tuple[float, Floats | None]:
+        """The number of coefficients in the overall F, and the constant that it leaves out."""
+        return self.df_model, self._constant
 
     @fact
     def _null_ssr(self) -> float:
@@ -213,7 +223,7 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
         ):
             notes += ("A standard error of 0 is no sign of precision: the rows behind that "
                       "coefficient have no residuals, or ones that cancel.",)  # fmt: skip
-        elif self.df_model and np.isnan(self.fvalue) and not notes:
+        elif self._tested()[0] and np.isnan(self.fvalue) and not notes:
             notes += ("There is no overall F: these errors cannot test so many terms at once.",)
         return notes
 
@@ -221,17 +231,18 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     def title(self) -> str:
         return "WLS" if self.model.weights is not None or self.model.method == "wls" else "OLS"
 
-    def _summary(self) -> Report:
+    def _fit_figures(self) -> list[str]:
         centring = "R²" if self._constant is not None else "Uncentred R²"
         fit = [f"{centring} {number(self.rsquared)} (adjusted {number(self.rsquared_adj)})"]
         if not np.isnan(self.fvalue):
-            test = f"F({self.df_model}, {self.uncertainty.df}) {number(self.fvalue)}"
+            test = f"F({self._tested()[0]}, {self.uncertainty.df}) {number(self.fvalue)}"
             fit.append(f"{test}, {p_clause(self.f_pvalue)}")
-        (variance,) = self._shown("sigma2_mle")
-        loo = "undefined" if np.isnan(self.loo_mse) else number(self.loo_mse)
-        return self._table(
-            self._error_facts(),
-            fit,
-            [variance, f"Residual SD {number(self.scale**0.5)}", f"Leave-one-out MSE {loo}"],
-            self._shown("llf aic bic"),
-        )
+        return fit
+
+    def _summary(self) -> Report:
+        noise = [*self._shown("sigma2_mle"), f"Residual SD {number(self.scale**0.5)}"]
+        if "loo_mse" in self.figures():
+            loo = "undefined" if np.isnan(self.loo_mse) else number(self.loo_mse)
+            noise.append(f"Leave-one-out MSE {loo}")
+        likelihood = self._shown("llf aic bic")
+        return self._table(self._error_facts(), self._fit_figures(), noise, likelihood)

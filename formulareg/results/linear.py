@@ -62,11 +62,11 @@ class LinearResult(Result[Linear]):
     @figure("Model df")
     def df_model(self) -> float:
         """The rank, less one if the design spans a constant."""
-        return self._solution.span.rank - (self._constant is not None)
+        return self._solution.rank - (self._constant is not None)
 
     @figure("Residual df")
     def df_resid(self) -> float:
-        return self.nobs - self._solution.span.rank
+        return self.nobs - self._solution.rank
 
     def slopes(
         self,
@@ -250,7 +250,7 @@ class InferentialResult(LinearResult[Linear]):
 
     @property
     def _parameter_count(self) -> int:
-        return self._solution.span.rank
+        return self._solution.rank
 
     @cached_property
     def _df(self) -> Df:

@@ -21,7 +21,7 @@ from formulareg.solvers.solution import LinearSolution
 
 def f_tests(fits: Sequence[tuple[Record[LeastSquaresSolution], Uncertainty]]) -> pd.DataFrame:
     """As in R, every test uses the largest model's noise variance, unless its errors are robust."""
-    figures = [(r.tally.nobs - r.solution.span.rank, r.solution.ssr) for r, _ in fits]
+    figures = [(r.tally.nobs - r.solution.rank, r.solution.ssr) for r, _ in fits]
     df_resid, ssr = figures[-1]
     scale = np.nan if fits[-1][0].solution.perfect or not df_resid else ssr / df_resid
     tests = [(np.nan,) * 4]
@@ -71,7 +71,7 @@ def added_rank(smaller: Record[LinearSolution], larger: Record[LinearSolution]) 
     """The coefficients that the larger model adds, once it is clear that it holds the smaller."""
     pair = f"{smaller.model.formula!r} and {larger.model.formula!r}"
     small, large = smaller.training.rows, larger.training.rows
-    added = larger.solution.span.rank - smaller.solution.span.rank
+    added = larger.solution.rank - smaller.solution.rank
     if smaller.response == larger.response and nested.shares_columns(small, large):
         return added
     if not small.index.equals(large.index):
@@ -97,7 +97,7 @@ def wald_f(
     span = larger.solution.span
     added = (~span.aliased & ~larger.names.isin(smaller.names)).nonzero()[0]
     same_offsets = smaller.schema.offsets == larger.schema.offsets
-    if len(added) != span.rank - smaller.solution.span.rank or not same_offsets:
+    if len(added) != larger.solution.rank - smaller.solution.rank or not same_offsets:
         raise DataError(
             "With robust errors, the larger model must be the smaller one plus further columns. "
             "Use test() on the larger, or with_cov('nonrobust') for the classical test."

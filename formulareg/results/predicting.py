@@ -94,7 +94,7 @@ class TestSet:
 
     def __init__(self, records: Sequence[Record], source: Source, unseen: str) -> None:
         check_choice("unseen", unseen, ("raise", "average"))
-        self.schema = records[0].schema
+        self.schema = records[0].schema.with_responses(records[0].schema.responses)
         require_row_wise(self.schema)
         named = (records[0].model.weights, records[0].model.freq_weights)
         weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)

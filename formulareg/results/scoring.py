@@ -19,7 +19,9 @@ def predicted(solution: Solution, rows: Block | Unseen) -> tuple[Floats, Bools]:
     """(m,) Each row's fitted value, and whether it is off the span."""
     if isinstance(rows, Block):
         return solution.fitted(rows), solution.off_span(rows)
-    if (mixed := solution.mixed(rows.mixing)) is not None:
+    crossed = (term for term in rows.rows.schema.design.absorbed if term[1:])
+    in_part = any(0 < len(rows.shares.keys() & term) < len(term) for term in crossed)
+    if not in_part and (mixed := solution.mixed(rows.mixing)) is not None:
         return predicted(mixed, rows.block)
     return rows.mean_of(solution.fitted), np.zeros(len(rows.places), dtype=bool)
 

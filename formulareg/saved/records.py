@@ -7,6 +7,7 @@ right. A new field needs a key here and a default, which files without that key 
 from __future__ import annotations
 
 from formulareg.design.columns import Coding, Design, Subterm
+from formulareg.design.first_stage import TermColumn
 from formulareg.design.forms import Form
 from formulareg.design.frame import RowCounts
 from formulareg.design.lags import Lag, Timeline
@@ -16,14 +17,17 @@ from formulareg.design.steps import Step
 from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
 from formulareg.formula.expression import Expression
+from formulareg.inference.instruments import InstrumentTest
 from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics import families
+from formulareg.numerics.absorbing.effects import FixedEffects
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.covariance import Covariance, LevelCovariance
 from formulareg.record import Search
 from formulareg.solvers import descent, glm, knn, penalised, quantile
+from formulareg.solvers.instruments import InstrumentedSolution
 from formulareg.solvers.knn.space import Coordinates
 from formulareg.solvers.knn.training import Training
 from formulareg.solvers.least_squares import LeastSquaresSolution
@@ -35,13 +39,24 @@ def _keys(alike: str = "", **renamed: str) -> dict[str, str]:
 
 
 _VARIABLE = _keys("expression learned categorical width in_days row_wise medians")
-_LINEAR = _keys("family notes", coefficients="coef", remainders="coef_remainder", aliasing="span")
+_LINEAR = _keys(
+    "family notes",
+    fixed_effects="effects",
+    coefficients="coef",
+    remainders="coef_remainder",
+    aliasing="span",
+)
+_LEAST_SQUARES = _LINEAR | _keys(
+    "ssr perfect centred_tss within_tss", unscaled_covariance="inverse"
+)
 
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "schema": (
         Schema,
         _keys(
-            "responses offsets variables design twins timeline", constants="names", columns="forms"
+            "responses offsets variables design twins timeline fitting_only",
+            constants="names",
+            columns="forms",
         ),
     ),
     "column": (
@@ -53,7 +68,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "time_step": (Step, _keys("unit size")),
     "lag": (Lag, _keys("operand steps difference")),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
-    "design": (Design, _keys("terms levels", blocks="subterms")),
+    "design": (Design, _keys("terms levels absorbed endogenous instruments", blocks="subterms")),
     "term_block": (Subterm, _keys("term codings")),
     "coding": (Coding, _keys("variable width reference suffixes", contrasts="matrix")),
     "row_counts": (
@@ -88,8 +103,23 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "likelihood": (Likelihood, _keys("variance distribution", llf="log")),
     "least_squares": (
         LeastSquaresSolution,
-        _LINEAR | _keys("ssr perfect centred_tss", unscaled_covariance="inverse"),
+        _LEAST_SQUARES,
     ),
+    "two_stage_least_squares": (InstrumentedSolution, _LEAST_SQUARES),
+    "instrument_test": (
+        InstrumentTest,
+        _keys("test column statistic df df_resid", effective_f="effective"),
+    ),
+    "fixed_effects": (
+        FixedEffects,
+        _keys(
+            "rank cells values known",
+            rank_is_exact="exact",
+            null_effects="null",
+            aliasing_effects="probes",
+        ),
+    ),
+    "term_column": (TermColumn, _VARIABLE | _keys("schema place")),
     "quantile": (quantile.QuantileSolution, _LINEAR | _keys("q check_loss")),
     "descent": (
         descent.DescentSolution,
@@ -137,4 +167,5 @@ FIGURES: dict[str, str] = {
     "prsquared": "prsquared",
     "overdispersion": "_overdispersion",
     "null_deviance": "null_deviance",
+    "instrument_tests": "_tests",
 }

@@ -82,7 +82,7 @@ class Candidate:
         inputs = model.inputs(source)
         if inputs.table is None:
             raise needs_memory("folds and shared rows are picked by their position in the table")
-        if not inputs.formula.terms:
+        if not (inputs.formula.terms or inputs.formula.absorbed):
             raise FormulaError(f"{model.formula!r} has no terms to fit. Add one, or the intercept.")
         return cls(model, inputs)
 
@@ -93,7 +93,9 @@ class Candidate:
 
     @property
     def is_least_squares(self) -> bool:
-        return issubclass(method_of(self.model).result, LeastSquaresResult)
+        formula = self.inputs.formula
+        plain = not (formula.absorbed or formula.endogenous)
+        return plain and issubclass(method_of(self.model).result, LeastSquaresResult)
 
     @cached_property
     def rows(self) -> FrameRows:

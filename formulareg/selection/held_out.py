@@ -87,9 +87,10 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
         rest = Table(rest.columns | {column: left[staying]}, rest.index)
     training = candidate.changed(table=rest).chosen().rows
     # A value beyond the bins that the training part gave cut() is one more unseen level.
-    variables = training.schema.variables.items()
+    schema = training.schema.with_responses(training.schema.responses)
+    variables = schema.variables.items()
     schema = replace(
-        training.schema,
+        schema,
         variables={n: replace(v, medians={}) if v.categorical else v for n, v in variables},
     )
     return training, FrameRows(schema, schema.frame(table.take(out), NO_ROLES), "average")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from formulareg.design.columns import term_name
 from formulareg.design.frame import lacking, shared_rows
 from formulareg.errors import DataError, FormulaError, check_choice, warning_once
 from formulareg.fitting import Model
+from formulareg.formula.bars import split_parts
 from formulareg.formula.parse import Formula, split_sides
 from formulareg.formula.spelling import display_name, written
 from formulareg.methods import METHODS, AnyResult
@@ -83,8 +84,14 @@ def select(
     with bars.showing(model.progress), warning_once():
         whole = Candidate.read(model, source)
         offered = whole.inputs.formula
+        if offered.endogenous:
+            raise FormulaError(
+                "select() judges terms by how well they predict, which is no reason to keep or "
+                "drop them beside instruments. Fit the formula as it is."
+            )
         if whole.rows.tally.dropped:
-            needed = {n: offered.expressions[n] for n in (*offered.responses, *offered.offsets)}
+            staying = chain(offered.responses, offered.offsets, *offered.absorbed)
+            needed = {name: offered.expressions[name] for name in staying}
             smallest = whole.changed(formula=replace(offered, terms=((),), expressions=needed))
             shared_rows([smallest.frame, whole.frame])
         folding = (_own(folds, "the fold labels"), _own(groups, GROUPS), seed)
@@ -207,4 +214,5 @@ def _text(formula: Formula, terms: Terms) -> str:
     response, _ = split_sides(formula.text) or ("", "")
     right = [":".join(map(spelled, term)) for term in terms if term]
     start = ["0"] if () not in terms else [] if right else ["1"]
-    return f"{response.strip()} ~ {' + '.join([*start, *right, *formula.offsets])}"
+    bars = formula.text[split_parts(formula.text).main.end :]
+    return f"{response.strip()} ~ {' + '.join([*start, *right, *formula.offsets])} {bars}".strip()

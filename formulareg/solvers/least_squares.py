@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
+from formulareg.numerics.absorbing.effects import FixedEffects
+from formulareg.numerics.absorbing.rank import Rank
+from formulareg.numerics.absorbing.within import Within, absorb
 from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
@@ -33,11 +38,54 @@ class LeastSquaresSolution(LinearSolution):
     ssr: float
     perfect: bool  # Whether the residuals are no more than the rounding of the data.
     centred_tss: float | None  # Known from the same pass if there is an intercept.
+    within_tss: float | None = None  # The SSR of the absorbed factors alone.
+    # How the columns and this output lose the absorbed factors.
+    within: Within | None = field(default=None, metadata={"saved": False})
+    # Gives each row's d'(D'WD)⁻d, for the dummies of absorbed factors. A `Fit` sets it at need.
+    level_variances: Callable[[Block], Floats] | None = field(
+        default=None, metadata={"saved": False}
+    )
+
+    def working(self, rows: Rows) -> Rows:
+        """The rows on which plain least squares gives these coefficients and residuals."""
+        return rows if self.within is None else self.within(rows)
+
+
+Solved = TypeVar("Solved", bound=LeastSquaresSolution)
 
 
 def solve(rows: Rows, options: LeastSquaresOptions | None = None) -> list[LeastSquaresSolution]:
     """Minimise Σw(y - Xb)² for each output."""
-    return solve_factored(rows, factorise(rows))
+    return solve_absorbed(rows) if rows.layout.absorbed else solve_factored(rows, factorise(rows))
+
+
+def solve_absorbed(rows: Rows, rank: Rank | None = None) -> list[LeastSquaresSolution]:
+    """By Frisch, Waugh and Lovell's theorem. A caller that only reweights may know the rank."""
+    (within, equations), width = absorb(rows), rows.layout.width
+    left, rank = within(rows), rank or Rank.of(equations)
+    factorisation = factorise(left, made_of=within.norms[:width])
+    solutions = []
+    for output, solution in enumerate(solve_factored(left, factorisation), width):
+        own = (
+            within.only(np.append(np.arange(width), output)) if left.layout.outputs > 1 else within
+        )
+        effects = FixedEffects.of(own, equations, rank, np.append(-solution.coef, 1), solution.span)
+        squares = float(factorisation.gram.matrix[output, output])
+        solutions.append(with_effects(solution, effects, own, squares))
+    return solutions
+
+
+def with_effects(solution: Solved, effects: FixedEffects, within: Within, squares: float) -> Solved:
+    """The solution for whole rows. `within` ends with the output, which keeps these squares."""
+    rounding = (ROUNDING * within.norms[-1]) ** 2
+    return replace(
+        solution,
+        effects=effects,
+        within=within,
+        perfect=solution.perfect or solution.ssr <= rounding,
+        centred_tss=float(within.spreads[-1]),
+        within_tss=squares if squares > rounding else 0.0,
+    )
 
 
 def solve_factored(rows: Rows, factorisation: Factorisation) -> list[LeastSquaresSolution]:
@@ -122,6 +170,8 @@ def _add_gradients(a: tuple[Pair, Floats], b: tuple[Pair, Floats]) -> tuple[Pair
 
 def constant_coefficients(rows: Rows) -> Floats | None:
     """The combination of the columns that is a column of ones, if there is one."""
+    if rows.layout.absorbed:
+        return np.zeros(rows.layout.width)
     if rows.layout.intercept:
         return np.eye(1, rows.layout.width)[0]
     (fit,) = solve(rows.map(_ones, replace(rows.layout, outputs=1)))

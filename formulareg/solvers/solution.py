@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from formulareg.numerics.absorbing.effects import FixedEffects
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Bools, Floats, Matrix
 from formulareg.numerics.blocks import Block
@@ -49,6 +50,17 @@ class LinearSolution(Solution):
     span: Span
     # What rounding took from `coef`, kept where the terms of a prediction largely cancel.
     coef_remainder: Floats | None = None
+    effects: FixedEffects | None = None  # Of any absorbed factors.
+
+    @property
+    def rank(self) -> int:
+        """Of the columns and the absorbed factors together."""
+        return self.span.rank + (0 if self.effects is None else self.effects.rank)
+
+    def _offset_by_effects(self, block: Block) -> Block:
+        if self.effects is None or not self.effects.values:
+            return block
+        return replace(block, offset=block.plus_offset(self.effects(block)))
 
     @property
     def estimates(self) -> Floats:
@@ -56,7 +68,8 @@ class LinearSolution(Solution):
         return np.where(self.span.aliased, np.nan, self.coef)
 
     def linear_predictor(self, block: Block) -> Floats:
-        """X @ coef + offset."""
+        """X @ coef + the absorbed effects + offset."""
+        block = self._offset_by_effects(block)
         if self.coef_remainder is None:
             return block.plus_offset(block.dot(self.coef))
         high, low = SplitBlock(block).dot(self.coef[None])
@@ -68,16 +81,19 @@ class LinearSolution(Solution):
     def residuals(self, block: Block) -> Floats:
         if self.coef_remainder is None or not self.family.is_linear:
             return block.y[0] - self.fitted(block)
+        block = self._offset_by_effects(block)
         high, low = SplitBlock(block).dot(self.coef[None])
         return (block.less_offset().y[0] - high[0]) - (low[0] + block.dot(self.coef_remainder))
 
     def off_span(self, block: Block) -> Bools:
+        if self.effects is not None:
+            return self.effects.off_span(block, self.span)
         return self.span.excludes(block)
 
     def predict(self, block: Block) -> Floats:
         """NaN off the span."""
         values = self.fitted(block)
-        if self.span.probes is not None:
+        if self.span.probes is not None or self.effects is not None:
             values[self.off_span(block)] = np.nan
         return values
 

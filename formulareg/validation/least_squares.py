@@ -42,13 +42,10 @@ def independent_columns(
 
 
 def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparison) -> None:
-    from statsmodels.regression.linear_model import WLS
 
     x, lengths = independent_columns(result, design, comparison)
     y, weights = design.y, design.weights
-    peer = WLS(y, x, weights=weights).fit(use_t=True, **_covariance(result, design))
-    if result.cov_type in SERIAL:
-        follow_time(peer, result, design.ours.take(design.repeats))
+    peer = peer_fit(result, design, y, x)
     singular = peer.model.wexog_singular_values
     condition = singular.max() / max(singular.min(), EPSILON**2)
     # statsmodels forms the sandwich from the explicit inverse, which squares the condition.
@@ -57,7 +54,7 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
     loss *= 1 if perfect else max(1, 1e-3 * size / np.sqrt(result.ssr))
 
     errors = result.bse.reindex(x.columns)
-    recounted = _recounted(result, errors.to_numpy() * lengths, peer)
+    counted = recounted(result, errors.to_numpy() * lengths, peer)
     untestable = set(errors.index[errors == 0])
     # How far rounding moves a coefficient of statsmodels', however small that coefficient is.
     wobble = 10 * EPSILON * condition * size / lengths
@@ -70,8 +67,8 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
             reason = "the fit is perfect, so statsmodels makes these of rounding noise"
         elif np.isnan(ours) and from_residuals:
             reason = "these are undefined here, as the fit's notes say, and we give NaN"
-        elif figure in _FROM_ERRORS and recounted:
-            reason = recounted
+        elif figure in _FROM_ERRORS and counted:
+            reason = counted
         elif from_residuals and column in untestable:
             reason = "this robust variance is zero, and statsmodels shows its rounding"
         elif name in ("fvalue", "f_pvalue") and np.isnan(theirs):
@@ -106,7 +103,16 @@ def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparis
         add(figure, getattr(result, figure), theirs, 0.0 if in_units else _UNITLESS_FLOOR)
 
 
-def _recounted(result: LeastSquaresResult, errors: Floats, peer: Any) -> str:
+def peer_fit(result: LeastSquaresResult, design: PeerDesign, y: Floats, x: Any) -> Any:
+    from statsmodels.regression.linear_model import WLS
+
+    peer = WLS(y, x, weights=design.weights).fit(use_t=True, **_covariance(result, design))
+    if result.cov_type in SERIAL:
+        follow_time(peer, result, design.ours.take(design.repeats))
+    return peer
+
+
+def recounted(result: LeastSquaresResult, errors: Floats, peer: Any) -> str:
     """Why robust errors differ, if statsmodels' sandwich gives ours under our own counts."""
     kind, theirs, known = result.cov_type, np.asarray(peer.bse), errors > 0
     leverage = np.einsum("ij,ji->i", peer.model.wexog, peer.model.pinv_wexog)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulareg.errors import FormularegError
 from formulareg.numerics.arrays import Floats
-from formulareg.validation import glm, least_squares
+from formulareg.validation import bars, glm, least_squares
 from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
@@ -25,6 +25,8 @@ def compare_with_peer(result: Any, design: PeerDesign) -> Comparison:
     if not ours.equals(design.x.columns):
         comparison.judge("columns", len(ours), design.x.shape[1], agrees=False)
         comparison.notes.append("These data give other columns than the fit has.")
+    elif design.ours.layout.absorbed or design.ours.layout.instruments:
+        bars.compare(result, design, comparison)
     else:
         _PEERS[result.model.method](result, design, comparison)
     return comparison

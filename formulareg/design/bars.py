@@ -1,0 +1,63 @@
+"""The design of a formula with bars: its absorbed factors and its instruments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from formulareg.design.columns import Design
+from formulareg.errors import DataError
+from formulareg.formula.bars import SPELLING
+from formulareg.formula.parse import Formula, Term
+
+MAX_CELLS = 2**62  # Their numbers must fit in a word.
+
+
+def design_with_bars(
+    formula: Formula,
+    terms: tuple[Term, ...],
+    shapes: Mapping[str, Any],
+    code: Callable[[tuple[Term, ...]], Design],
+) -> Design:
+    """`terms` include the instruments, and `code` gives the columns of some of them."""
+    if formula.absorbed:  # Factors are coded as beside an intercept, which the absorbed ones span.
+        terms = tuple(dict.fromkeys([(), *terms]))
+    levels = {name: shapes[name] for term in formula.absorbed for name in term}
+    for name, own in levels.items():
+        _refuse_fractions(formula, name, own)
+    for term in formula.absorbed:
+        if prod(len(levels[name]) for name in term) > MAX_CELLS:
+            raise DataError(
+                f"{label(term)} has over {MAX_CELLS:.0e} combinations of levels. Make one column "
+                "that names those that occur, and absorb that."
+            )
+    instruments = None
+    if formula.instruments:
+        first_stage = code(tuple(term for term in terms if term not in formula.endogenous))
+        instruments = first_stage.only(formula.instruments)
+    design = code(tuple(term for term in terms if term not in formula.instruments))
+    bars = Design((), levels, (), absorbed=formula.absorbed, endogenous=formula.endogenous)
+    return design.with_bars(replace(bars, instruments=instruments)).checked()
+
+
+def _refuse_fractions(formula: Formula, name: str, levels: tuple[Any, ...]) -> None:
+    """In AER's y ~ x + w | z + w, the instruments follow the bar."""
+    origin = formula.expressions[name].origin
+    if float in set(map(type, levels)) and not re.match(_FACTOR, origin.quoted):
+        for level in levels:
+            if isinstance(level, float) and not level.is_integer():
+                raise origin.error(
+                    f"{label((name,))} has fractions such as {level:g}, so it is no factor to "
+                    f"absorb. {SPELLING}. If its values are levels, write {name}."
+                )
+
+
+_FACTOR = r"(?:C|factor|as[._]factor|relevel)\s*\("
+
+
+def label(term: Term) -> str:
+    """An absorbed factor as it is written after the bar."""
+    return ":".join(re.sub(r"^C\(`?([^,`]*|(?<=`)[^`]*)`?\)$", r"\1", name) for name in term)
