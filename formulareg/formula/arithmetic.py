@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.errors import listing
 from formulareg.sources.columns import as_numbers, as_times, kind_of
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -107,6 +108,18 @@ def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     if {kind(left), kind(right)} == {"text", "number"}:
         left, right = numbers(left), numbers(right)  # This names the text.
     return truth(OPERATORS[type(op)](left, right))
+
+
+def refuse_codes(factor: Any, other: Any) -> None:
+    """Where a file's value labels became levels, `region == 1` would be false in every row."""
+    levels = getattr(getattr(factor, "dtype", None), "categories", None)
+    if levels is None or levels.inferred_type != "string":
+        return
+    values = pd.Series(list(other) if isinstance(other, set) else other).dropna()
+    if len(values) and kind(values) == "number":
+        raise ValueError(
+            f"the levels are text, so no number would match. Use their labels: {listing(levels)}"
+        )
 
 
 def _among(column: pd.Series, wanted: Any) -> Any:

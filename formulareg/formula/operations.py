@@ -6,6 +6,7 @@ import ast
 import builtins
 from collections.abc import Callable, Mapping
 from functools import reduce
+from itertools import permutations
 from types import ModuleType
 from typing import Any
 
@@ -76,6 +77,9 @@ class Operations:
                 is_set = isinstance(node.ops[-1], ast.In | ast.NotIn)
                 sides.append((self._operand if is_set else self._tested)(node.comparators[-1]))
                 sides = list(map(self._label, (node.left, *node.comparators), sides))
+                if not self.expression.exact_text:
+                    for factor, other in permutations(sides, 2):
+                        arithmetic.refuse_codes(factor, other)
                 return reduce(np.logical_and, map(arithmetic.compare, node.ops, sides, sides[1:]))
             case ast.Attribute():
                 return self._attribute(node)

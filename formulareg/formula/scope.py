@@ -117,7 +117,7 @@ def bind(
         if isinstance(env, Restricted):
             _refuse_foreign_code(expression, env)
         for name in expression.syntax.free:
-            if name in env and not _yields_to_vocabulary(name, env[name]):
+            if name in env and not _yields_to_vocabulary(name, env[name], expression):
                 bound[name] = _snapshot(env[name])
             elif name not in vocabulary.VOCABULARY and not hasattr(builtins, name):
                 raise unknown_name(expression, name, columns)
@@ -156,10 +156,14 @@ def _other_spelling(name: str) -> str:
     return ""
 
 
-def _yields_to_vocabulary(name: str, value: Any) -> bool:
+def _yields_to_vocabulary(name: str, value: Any, expression: Expression) -> bool:
     ours = vocabulary.VOCABULARY.get(name)
     if value is ours:
         return True
+    if callable(ours) and not callable(value):  # As in R, a variable c does not hide c(1, 2).
+        nodes = list(ast.walk(expression.syntax.tree))
+        called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        return all(node in called for node in nodes if getattr(node, "id", None) == name)
     library = str(getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
     is_twin = library in _TWIN_LIBRARIES and value is not np.var  # That one divides by n.
     return callable(ours) and callable(value) and is_twin

@@ -185,3 +185,17 @@ def test_refusals(term, message):
 def test_validate_says_where_patsy_would_read_a_term_otherwise(term):
     report = fr.validate(fr.fit(f"y ~ {term}", TIED), TIED)
     assert report.ok and "follow R here" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("test", ["g == 1", "2 != g", "g > 0", "g %in% c(1, 2)"])
+def test_labelled_levels_are_not_compared_with_their_codes(test):
+    with pytest.raises(fr.FormulaError, match="Use their labels: 'a', 'b'"):
+        fr.fit(f"y ~ I({test} | b == 1)", GAPS.astype({"g": "category"}))
+
+
+def test_a_variable_does_not_hide_the_function_of_its_name(tmp_path):
+    fitted = fr.fit("y ~ I(b %in% c(1, 2))", GAPS, env={"c": GAPS})
+    fitted.save(tmp_path / "model.json")
+    assert_allclose(fr.load(tmp_path / "model.json").predict({"b": [0, 1]}), [16 / 3, 11 / 3])
+    both = fr.design_matrices("y ~ 0 + I(c * (b %in% c(1, 2)))", GAPS, env={"c": 3})[1]
+    assert_array_equal(both.iloc[:, 0], 3 * GAPS.b)
