@@ -81,7 +81,9 @@ def _rounding(fit: Fit) -> float:
 def _resting(fit: Fit, unsupported: Floats | None, unit: str) -> tuple[str, ...]:
     if unsupported is None:
         return ()
-    names = listing(fit.design.names[unsupported != 0], 4)
+    # Narrow terms come first, so that the dummies of units do not hide a treatment.
+    columns = np.concatenate(sorted(fit.design.spans.values(), key=len))
+    names = listing(fit.design.names[columns[unsupported[columns] != 0]], 4)
     return (
         f"No standard error for {names}: each rests on one {unit}, without which it could not be "
         "estimated, so the residuals say nothing of its error.",

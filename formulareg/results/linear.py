@@ -176,6 +176,7 @@ def listed_columns(
     if uncertainty is None:
         return {"estimate": estimates}
     errors = standard_errors(uncertainty.covariance.diagonal(listed))
+    errors = np.where(solution.span.aliased[listed], np.nan, errors)
     return uncertainty.columns(estimates, errors, 0.05, uncertainty.df_of_columns(listed))
 
 

@@ -138,3 +138,15 @@ def test_products_through_the_kernel(lags):
     expected, held = rows @ kernel @ rows.T, sparse.csr_array(rows)
     assert_allclose(bartlett.products(held, held, lags), expected, atol=1e-12)
     assert_allclose(bartlett.row_forms(held, held, lags), expected.diagonal(), atol=1e-12)
+
+
+def test_an_aliased_column_is_not_taken_for_an_error_of_zero(p):
+    fitted = fr.fit("y ~ x + I(2 * x)", p, cov_type="HC1")
+    assert "standard error of 0" not in str(fitted.summary())
+
+
+def test_a_treatment_without_an_error_is_named_before_the_dummies_of_units():
+    rng = np.random.default_rng(0)
+    rows = np.arange(40)
+    data = {"y": rng.normal(size=40), "state": rows // 4, "treated": 1.0 * (rows < 2)}
+    assert "'treated'" in str(fr.fit("y ~ treated + C(state)", data, cluster="state").summary())
