@@ -101,9 +101,9 @@ def _lag(*_: Any, **__: Any) -> None:
 
 
 VOCABULARY: dict[str, Any] = {
-    **dict.fromkeys(["lag", "lead", "diff"], _lag),
     **TRANSFORMS,
     **MATHEMATICS,
+    **dict.fromkeys(["lag", "lead", "diff"], _lag),
     **FACTORS,
     **ROW_WISE,
     **SUMMARIES,
