@@ -21,6 +21,7 @@ from formulareg.design.frame import Roles
 from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
 from formulareg.errors import DataError, FormulaError, check_choice, check_whole, our_name, warn
 from formulareg.formula import scope
+from formulareg.formula.random_terms import brackets
 from formulareg.methods import METHODS, AnyResult, method_of
 from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
@@ -48,7 +49,7 @@ class Model(Recipe[AnyResult]):
                 f"The formula must be text, as in fit('y ~ x', df), not {type(formula).__name__}."
             )
         given: dict[str, Any] = dict(arguments)
-        method, env = _implied(given) if method is None else method, given.pop("env", None)
+        method, env = method or implied_method(formula, given), given.pop("env", None)
         _refuse_family_as_method(method)
         check_choice("method", method, METHODS)
         if env is not None and not isinstance(env, Mapping):
@@ -65,6 +66,7 @@ class Model(Recipe[AnyResult]):
 
     def _check(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise", "fill"))
+        _check_random_terms(self)
         method = method_of(self)
         if self.method == "wls" and self.weights is None and self.freq_weights is None:
             raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
@@ -113,7 +115,8 @@ class Model(Recipe[AnyResult]):
         return hash((self.formula, self.method))
 
     def __repr__(self) -> str:
-        defaults = SETTINGS | {"method": _implied(vars(self))} | _option_defaults(self.method)
+        defaults = SETTINGS | {"method": implied_method(self.formula, vars(self))}
+        defaults |= _option_defaults(self.method)
         shown = [repr(self.formula)]
         for name, value in self.arguments().items():
             if name not in ("formula", "env") and not _same(value, defaults.get(name)):
@@ -209,9 +212,31 @@ class Model(Recipe[AnyResult]):
         return model
 
 
-def _implied(given: Mapping[str, Any]) -> MethodName:
+def implied_method(formula: str, settings: Mapping[str, Any]) -> MethodName:
     """The method, where none is named."""
-    return "ols" if given.get("family") is None else "glm"
+    return "mixed" if brackets(formula) else "ols" if settings.get("family") is None else "glm"
+
+
+def _check_random_terms(model: Model) -> None:
+    found = brackets(model.formula)
+    if model.method == "mixed" and not found:
+        raise FormulaError("method='mixed' needs a random term, as in 'y ~ x + (1 | group)'.")
+    if found and model.family is not None:
+        raise found[0].whole.error(
+            "Random terms take no family=: they are fitted to Gaussian responses only. Leave it "
+            "out, or use fixed effects or cluster= for the groups."
+        )
+    if found and model.method != "mixed":
+        raise found[0].whole.error(
+            f"method={model.method!r} takes no random terms. Leave the method out, or make the "
+            "groups a factor with C(group)."
+        )
+    if found and model.cov_type not in (None, "nonrobust"):
+        raise DataError(
+            "Random terms take no robust errors or cluster=: their errors already allow for the "
+            "groups. Leave it out, or remove the random terms. To keep groups whole in "
+            "cross-validation, pass it groups=."
+        )
 
 
 def _refuse_family_as_method(method: object) -> None:
@@ -277,8 +302,8 @@ def fit(
     data: a pandas, Polars or Arrow table, a dict of columns, a Dask DataFrame, a function that
         returns a fresh iterator of tables, or the path or glob of CSV, Parquet, Feather, Excel,
         Stata, SPSS or SAS files.
-    method: one of those below, each shown with its own options. By default "ols", or "glm"
-        with a family.
+    method: one of those below, each shown with its own options. By default "ols", "glm"
+        with a family, or "mixed" with random terms such as (1 | g).
     family, link: "binomial" (link "logit", "probit" or "cloglog"), "poisson", "quasibinomial",
         "quasipoisson", "negative_binomial" (with `theta`, or else it is fitted), "gamma" ("log" or
         "inverse"), "tweedie" (with `power`) or "gaussian" ("identity" or "log").

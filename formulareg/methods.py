@@ -20,9 +20,19 @@ from formulareg.results.glm import GaussianResult, GlmResult
 from formulareg.results.instruments import AbsorbedInstrumentedResult, InstrumentedResult
 from formulareg.results.knn import KnnResult
 from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.results.mixed import MixedResult
 from formulareg.results.penalised import PenalisedResult
 from formulareg.results.quantile import QuantileResult
-from formulareg.solvers import descent, glm, instruments, knn, least_squares, penalised, quantile
+from formulareg.solvers import (
+    descent,
+    glm,
+    instruments,
+    knn,
+    least_squares,
+    mixed,
+    penalised,
+    quantile,
+)
 from formulareg.solvers.solution import Solution
 
 
@@ -74,6 +84,7 @@ METHODS: dict[str, Method] = {
     "ridge": Method(penalised.RidgeOptions, penalised.solve, PenalisedResult, True),
     "lasso": Method(penalised.LassoOptions, penalised.solve, PenalisedResult, True),
     "elastic_net": Method(penalised.ElasticNetOptions, penalised.solve, PenalisedResult, True),
+    "mixed": Method(mixed.MixedOptions, mixed.solve, MixedResult),
 }
 
 
@@ -96,7 +107,13 @@ def method_of(recipe: Recipe[Any]) -> Method:
 
 
 class AnyResult(
-    GlmResult, GaussianResult, QuantileResult, DescentResult, PenalisedResult, KnnResult
+    GlmResult,
+    GaussianResult,
+    QuantileResult,
+    MixedResult,
+    DescentResult,
+    PenalisedResult,
+    KnnResult,
 ):
     """For type checkers, where the method is not known: it has the names of every result."""
 

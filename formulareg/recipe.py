@@ -20,7 +20,7 @@ Column: TypeAlias = str | ArrayLike  # A name, an array (by position) or a Serie
 CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "DK"]
 SERIAL = ("HAC", "DK")  # The errors that follow time.
 MethodName = Literal[
-    "ols", "wls", "glm", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net"
+    "ols", "wls", "glm", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net", "mixed"
 ]
 FamilyName = Literal[
     "gaussian", "binomial", "quasibinomial", "poisson", "quasipoisson", "negative_binomial",
@@ -59,6 +59,7 @@ class Arguments(TypedDict, total=False):
     seed: int
     penalty: float | Literal["cv"]
     l1_ratio: float
+    reml: bool
 
 
 class Changes(Arguments, total=False):

@@ -48,3 +48,8 @@ def random_formula(rng, terms=4):
         parts = rng.choice(pool, rng.choice([1, 1, 2, 2, 3]), replace=False)
         chosen.append(rng.choice([":", "*", "/"]).join(parts))
     return "y ~ " + rng.choice(["", "", "0 + "]) + " + ".join(chosen)
+
+
+def for_method(formula, method, group="number"):
+    """The formula, with the random term that a mixed model needs."""
+    return f"{formula} + (1 | {group})" if method == "mixed" else formula

@@ -16,7 +16,7 @@ from pytest import approx
 
 import formulareg as fr
 from formulareg.methods import METHODS
-from tests.random_models import random_frame
+from tests.random_models import for_method, random_frame
 
 FORMULA = "y ~ x1 * a + bs(x2, df=4) + log(pos) + k + many"
 SETTINGS = {"wls": {"weights": "w"}, "quantile": {"q": 0.8}, "gd": {"tol": 1e-11}}
@@ -26,6 +26,7 @@ FIGURES = ["nobs", "rsquared", "mse", "mae", "llf", "sigma2_mle"]
 @pytest.fixture(params=METHODS)
 def fit(request):
     def fit(data, formula=FORMULA, **settings):
+        formula = for_method(formula, request.param)
         return fr.fit(formula, data, request.param, **SETTINGS.get(request.param, {}) | settings)
 
     return fit
@@ -34,6 +35,7 @@ def fit(request):
 @pytest.fixture
 def frame():
     frame = random_frame(np.random.default_rng(0), 240)
+    frame["y"] += frame.number / 10
     frame.loc[[3, 50], "x1"] = frame.loc[7, "a"] = np.nan
     return frame
 
@@ -76,7 +78,7 @@ def test_the_likelihood_is_that_of_its_law(fit, frame):
         distribution = stats.norm(scale=np.sqrt(r.sigma2_mle / w))
     if r.model.method == "knn":
         assert r.sigma2_mle == approx(r.loo_mse * w.mean())
-    else:
+    elif r.model.method != "mixed":  # Its rows are not independent.
         assert r.llf == approx(distribution.logpdf(r.resid).sum())
 
 

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import formulareg as fr
 from formulareg.methods import METHODS
 from formulareg.sklearn import FormulaRegressor
+from tests.random_models import for_method
 
 BUDGETS = ["TV", "radio", "newspaper"]
 
@@ -23,7 +24,8 @@ def test_scikit_learns_checks(estimator, check):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_clones_and_cross_validates(simulated, method):
-    estimator = FormulaRegressor("sales ~ TV * radio + diet", method, weights="newspaper")
+    formula = for_method("sales ~ TV * radio + diet", method, "I(radio // 10)")
+    estimator = FormulaRegressor(formula, method, weights="newspaper")
     scores = cross_val_score(clone(estimator), simulated, cv=KFold(2))
     halves = simulated.iloc[100:], simulated.iloc[:100]
     model = fr.Model(estimator.formula, method, weights="newspaper")

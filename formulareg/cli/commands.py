@@ -22,6 +22,7 @@ from formulareg.cli.arguments import FILE_OPTIONS, option_owners
 from formulareg.design.lags import LaggedSource
 from formulareg.design.prediction import Predictor
 from formulareg.errors import DataError, listing
+from formulareg.fitting import implied_method
 from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Floats
@@ -61,10 +62,11 @@ class Call:
 
     def models(self, formulas: list[str]) -> list[fr.Model]:
         """Each formula under each method, with the options that belong to that method."""
-        implied = "glm" if hasattr(self.arguments, "family") else "ols"
-        methods, owners = getattr(self.arguments, "method", implied), option_owners()
-        methods = [methods] if isinstance(methods, str) else methods
+        named, owners = getattr(self.arguments, "method", []), option_owners()
+        named = [named] if isinstance(named, str) else named
         options, settings = self.given(owners), self.given(SETTINGS)
+        pairs = [(f, m) for f in formulas for m in named or [implied_method(f, settings)]]
+        methods = {method for _, method in pairs}
         for name in options:
             shared = name == "seed" and self.arguments.command != "fit"
             if not shared and owners[name].keys().isdisjoint(methods):
@@ -75,8 +77,7 @@ class Call:
         own = {m: {n: value for n, value in options.items() if m in owners[n]} for m in methods}
         return [
             fr.Model(formula, method, env=Restricted(), **settings, **own[method])
-            for formula in formulas
-            for method in methods
+            for formula, method in pairs
         ]
 
     def target(self, option: str, data: FileSource) -> str | None:

@@ -41,6 +41,16 @@ def code_terms(
     return _design(terms, shapes, contrasts, every_level)
 
 
+def recoded(design: Design, terms: tuple[Term, ...], contrasts: Mapping[str, object]) -> Design:
+    """The design of a formula with these terms, of the same variables."""
+    widths = {each.variable: each.width for subterm in design.subterms for each in subterm.codings}
+    shapes = widths | design.levels
+    used = {name: shapes[name] for term in terms for name in term}
+    if design.absorbed:
+        terms = tuple(dict.fromkeys([(), *terms]))
+    return code_terms(terms, used, contrasts, every_level=False).with_bars(design)
+
+
 @lru_cache(maxsize=256)
 def _cached_design(terms: tuple[Term, ...], shapes: Any, every_level: bool, _: str) -> Design:
     return _design(terms, dict(shapes), {}, every_level)

@@ -17,7 +17,7 @@ import pandas as pd
 from formulareg.errors import DataError
 from formulareg.formula.parse import Term
 from formulareg.numerics.arrays import Floats, Ints
-from formulareg.numerics.blocks import Layout
+from formulareg.numerics.blocks import Grouping, Layout
 
 MAX_COLUMNS = 5_000_000
 MAX_DENSE_COLUMNS = 25_000
@@ -49,6 +49,27 @@ class Subterm:
 
 
 @dataclass(frozen=True, eq=False)
+class RandomDesign:
+    """A grouping factor with the columns of its random terms. A new level of it is no error."""
+
+    name: str
+    variable: str
+    levels: tuple[Any, ...]
+    terms: tuple[Design, ...]
+
+    @cached_property
+    def numbering(self) -> dict[Any, int]:
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
+
+    @cached_property
+    def grouping(self) -> Grouping:
+        names = tuple(name for each in self.terms for name in each.names)
+        widths = tuple(each.layout.width for each in self.terms)
+        intercept = names.index("Intercept") if "Intercept" in names else None
+        return Grouping(self.name, len(self.levels), names, widths, intercept)
+
+
+@dataclass(frozen=True, eq=False)
 class Design:
     terms: tuple[Term, ...]  # In the written order.
     levels: dict[str, tuple[Any, ...]]
@@ -58,6 +79,7 @@ class Design:
     absorbed: tuple[Term, ...] = ()  # Likewise, but with an effect for each cell.
     endogenous: tuple[Term, ...] = ()  # Some of the terms.
     instruments: Design | None = None  # Theirs. Its levels are also among those above.
+    random: tuple[RandomDesign, ...] = ()
 
     def is_dummies(self, coding: Coding) -> bool:
         return coding.variable in self.levels and coding.matrix is None
@@ -162,6 +184,8 @@ class Design:
             groups += list(grid.reshape(-1, self.cells(subterm)))
         held = np.concatenate(dense), tuple(groups), np.concatenate(indicator)
         layout = Layout(start, *held, () in self.terms, precedence=self._precedence())
+        if self.random:
+            layout = replace(layout, random=tuple(each.grouping for each in self.random))
         if self.absorbed:
             shapes = (tuple(len(self.levels[name]) for name in term) for term in self.absorbed)
             layout = replace(layout, absorbed=tuple(shapes))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.design.columns import Coding, Subterm
+from formulareg.design.columns import Coding, RandomDesign, Subterm
 from formulareg.design.filling import MISSING_LEVEL
 from formulareg.design.frame import Frame, RowCounts
 from formulareg.design.levels import level_numbers
@@ -19,7 +19,7 @@ from formulareg.design.schema import Schema
 from formulareg.errors import DataError, did_you_mean, listing
 from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Floats, Ints
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.blocks import Block, RandomRows
 from formulareg.numerics.rows import Fold, Merge, Rows, State
 
 Chosen = Ints | slice
@@ -200,7 +200,29 @@ class FrameRows(DesignRows):
         if design.instruments is not None:
             own = self._instruments.at_levels(rows, given)
             block.instruments = Block(own.layout, own.table, own.codes, own.values)
+        block.random = [self._random_rows(each, rows, given, made) for each in design.random]
         return block
+
+    @cached_property
+    def _groups(self) -> dict[str, tuple[np.ndarray, Ints]]:
+        """As `_levels`, for the factors of random terms."""
+        found = {}
+        for each in self.schema.design.random:
+            categories = self.frame.values[each.variable].data
+            assert isinstance(categories, Categories)
+            numbers = level_numbers(categories, each.numbering)
+            found[each.variable] = categories.codes, numbers % (len(each.levels) + 1)
+        return found
+
+    def _random_rows(
+        self, random: RandomDesign, rows: Chosen, given: Levels, made: dict[Coding, Floats]
+    ) -> RandomRows:
+        codes, numbers = self._groups[random.variable]
+        groups, at = numbers.take(codes[rows]), 0
+        columns = np.empty((random.grouping.width, len(groups)))
+        for each in (subterm for term in random.terms for subterm in term.subterms):
+            columns[at : (at := at + each.width)] = self._product(each.codings, rows, given, made)
+        return RandomRows(groups, columns)
 
     @cached_property
     def _instruments(self) -> FrameRows:

@@ -84,7 +84,8 @@ def notes(formula: Formula, rows: DesignRows) -> Iterator[str]:
             f"Time in {', '.join(in_days)} is counted in days (dates from 1970-01-01), so a slope "
             "is per day."
         )
-    for name, levels in schema.design.levels.items():
+    groups = {each.name: each.levels for each in schema.design.random}
+    for name, levels in (schema.design.levels | groups).items():
         if twins := _spelled_alike(levels):
             yield _SEPARATE.format(name, listing(twins))
     yield from cluster_notes(rows)

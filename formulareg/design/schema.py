@@ -76,7 +76,8 @@ class Schema:
         """For each column of text. A level such as "NA" is no missing value to this model."""
         forms = {name: form for name, form in self.forms.items() if form.content == "text"}
         words: dict[str | None, list[str]] = {}
-        for name, levels in self.design.numbering.items() if forms else ():
+        groups = {each.variable: each.numbering for each in self.design.random}
+        for name, levels in (self.design.numbering | groups).items() if forms else ():
             column = factor_column(self.variables[name].expression)
             while column in (lagged := operands(self.timeline)):
                 column = factor_column(lagged[column].expression)

@@ -19,7 +19,7 @@ from formulareg.design.schema import Schema
 from formulareg.design.variables import Variable, factor_column
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import Bools, Floats, Ints
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.blocks import Block, RandomRows
 from formulareg.numerics.rows import Fold, Merge, State
 from formulareg.sources.columns import as_numbers, kind_of
 from formulareg.sources.table import Source, Table
@@ -159,7 +159,8 @@ def _unlinked(block: Block) -> Block:
     weights, freq, offset = map(apart, (block.weights, block.freq, block.offset))
     table, time, panel = map(apart, (block.table, block.time, block.panel))
     instruments = None if block.instruments is None else _unlinked(block.instruments)
-    rest = weights, freq, offset, labels, (), time, panel, instruments
+    random = [RandomRows(*map(apart, each)) for each in block.random]
+    rest = weights, freq, offset, labels, (), time, panel, instruments, random
     return Block(block.layout, table, codes, values, *rest)
 
 

@@ -21,6 +21,7 @@ from formulareg.design.lags import Timeline, operands
 from formulareg.design.learning import Learner, typed_like
 from formulareg.design.levels import Seen
 from formulareg.design.medians import Merge, fillable, indicator, learn_medians
+from formulareg.design.random_terms import variables_in, with_random
 from formulareg.design.response import learn_response
 from formulareg.design.schema import Schema
 from formulareg.design.stream import StreamRows, label_columns
@@ -30,7 +31,8 @@ from formulareg.design.variables import Values, Variable, computed_columns, lear
 from formulareg.errors import DataError
 from formulareg.formula import scope
 from formulareg.formula.names import with_columns_spelled
-from formulareg.formula.parse import Formula, Term, parse
+from formulareg.formula.parse import Formula, Term
+from formulareg.formula.random_terms import parse_mixed
 from formulareg.formula.transforms import Affine, Polynomial
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.families import Binomial
@@ -62,7 +64,7 @@ def gather(
     text = with_columns_spelled(text, source.names, tuple(env))
     not_in_dot = (*(source.find(name) or name for name in roles.columns), *source.header.indexes)
     paired = isinstance(roles.family, Binomial)
-    formula = parse(text, source.names, not_in_dot, paired)
+    formula = parse_mixed(text, source.names, not_in_dot, paired)
     columns = [c for c in dict.fromkeys([*formula.columns, *roles.columns]) if c not in vectors]
     source.require(columns)
     arrays = scope.vectors(formula.expressions.values(), env)
@@ -78,7 +80,7 @@ def gather(
     # The caller's arrays that stand as variables become columns, which new data must then have.
     arrays = {n: own_vector(n, a) for n, a in arrays.items() if np.shape(a) == (len(table),)}
     if arrays:
-        formula = parse(text, (*source.names, *arrays), (*not_in_dot, *arrays), paired)
+        formula = parse_mixed(text, (*source.names, *arrays), (*not_in_dot, *arrays), paired)
         names = scope.bind(formula.expressions.values(), env, source.names)
     if arrays or vectors:
         given = {n: aligned(n, each, table.index) for n, each in {**vectors, **arrays}.items()}
@@ -224,10 +226,11 @@ def _schema(
     terms = formula.terms + formula.instruments
     terms = with_indicators(terms, variables) if inputs.roles.missing == "fill" else terms
     used = {name for term in terms + formula.absorbed for name in term}
+    random = variables_in(formula.random)
     shapes = {
         name: _levels(name, seen[name], variable) if name in seen else variable.width
         for name, variable in variables.items()
-        if name in used
+        if name in used or name in random
     }
     contrasts = {n: s.declared.contrast for n, s in seen.items() if s.declared.contrast is not None}
 
@@ -237,6 +240,7 @@ def _schema(
 
     has_bars = formula.absorbed or formula.instruments
     design = design_with_bars(formula, terms, shapes, code) if has_bars else code(terms)
+    design = with_random(design, formula.random, shapes, code) if random else design
     needed = (name for term in design.terms + design.absorbed for name in term)
     computed = computed_columns(variables) | computed_columns(operands(inputs.timeline))
     forms = {name: Form.of(example.columns[name], name in computed) for name in formula.columns}

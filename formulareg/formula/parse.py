@@ -29,6 +29,16 @@ _TWICE = {
 
 
 @dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """Correlated effects that vary between groups. (x || a/b) makes four such terms."""
+
+    factors: Term  # As they are written after the bar.
+    variable: str  # The factor that has a level for each of their combinations.
+    effects: tuple[Term, ...]
+    origin: Origin
+
+
+@dataclass(frozen=True, eq=False)
 class Formula:
     text: str
     responses: tuple[str, ...]
@@ -38,6 +48,7 @@ class Formula:
     columns: tuple[str, ...]  # Every column that they read.
     # The variables on the left of each "/", and the text of that nesting.
     nestings: tuple[tuple[Term, str], ...] = ()
+    random: tuple[RandomTerm, ...] = ()
     absorbed: tuple[Term, ...] = ()  # Each variable in them is a factor.
     endogenous: tuple[Term, ...] = ()  # They are among the terms too.
     instruments: tuple[Term, ...] = ()
@@ -64,11 +75,11 @@ def parse(
     taken = {*not_in_dot, *(column for each in responses.values() for column in each.columns)}
     parts = split_parts(text)
     if parts.main.end == len(text):
-        return _read(parts.main, responses, known, taken)
+        return read_part(parts.main, responses, known, taken)
     return _with_bars(parts, responses, known, taken)
 
 
-def _read(
+def read_part(
     part: Origin, responses: dict[str, Expression], known: Collection[str], taken: Collection[str]
 ) -> Formula:
     """The terms in one part of a formula. "." stands for the columns that are not taken."""
@@ -112,12 +123,14 @@ def _with_bars(
     later = {}
     for role, part in vars(parts).items():
         if part is not None and part is not parts.main:
-            later[role] = each = _read(part, responses, known, known)
+            later[role] = each = read_part(part, responses, known, known)
             if each.offsets or not any(each.terms):
                 raise part.error(
                     "This part needs a term. An offset, 0 or 1 goes before the first bar."
                 )
-    main = _read(parts.main, responses, known, taken.union(*(f.columns for f in later.values())))
+    main = read_part(
+        parts.main, responses, known, taken.union(*(f.columns for f in later.values()))
+    )
     terms = {role: tuple(filter(None, each.terms)) for role, each in later.items()}
     roles = dict.fromkeys(map(frozenset, main.terms), "main")
     for role, term in [(key, term) for key in terms for term in terms[key]]:
@@ -128,7 +141,7 @@ def _with_bars(
     for role, each in later.items():
         own = {name: each.expressions[name] for term in terms[role] for name in term}
         if role == "absorbed":
-            own = {name: _as_factor(expression, known) for name, expression in own.items()}
+            own = {name: as_factor(expression, known) for name, expression in own.items()}
             crossed = (tuple(dict.fromkeys(own[n].name for n in term)) for term in terms[role])
             terms[role] = tuple(dict.fromkeys(crossed))
         expressions = expressions | {e.name: e for e in own.values()} | expressions
@@ -144,7 +157,7 @@ def _with_bars(
     )
 
 
-def _as_factor(expression: Expression, known: Collection[str]) -> Expression:
+def as_factor(expression: Expression, known: Collection[str]) -> Expression:
     tree, column = expression.syntax.tree, expression.syntax.bare_column
     if isinstance(tree, ast.Call) and function_name(tree) in MAKES_LEVELS:
         return expression

@@ -218,7 +218,7 @@ class Respelling:
         elif mark in ("|", "||") and not in_code:
             raise origin.error(
                 "'|' cannot stand here. Absorbed factors follow the terms, outside any brackets, "
-                "as in 'y ~ x | group'."
+                "as in 'y ~ x | group'. A random term is added on its own: 'y ~ x + (1 | group)'."
             )
         elif mark not in _PYTHON_MARKS and mark not in _MARKS:
             advice = _ADVICE.get(

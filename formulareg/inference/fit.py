@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from formulareg.design.coding import code_terms
+from formulareg.design.coding import recoded
 from formulareg.design.columns import Design
 from formulareg.formula.parse import Term
 from formulareg.inference.absorbed import Absorbed
@@ -69,13 +69,4 @@ class Fit:
 
     def recoded(self, terms: tuple[Term, ...], contrasts: Mapping[str, object] = {}) -> Design:
         """The design of a formula with these terms, of the same variables."""
-        widths = {
-            coding.variable: coding.width
-            for subterm in self.design.subterms
-            for coding in subterm.codings
-        }
-        shapes = widths | self.design.levels
-        used = {name: shapes[name] for term in terms for name in term}
-        if self.design.absorbed:
-            terms = tuple(dict.fromkeys([(), *terms]))
-        return code_terms(terms, used, contrasts, every_level=False).with_bars(self.design)
+        return recoded(self.design, terms, contrasts)

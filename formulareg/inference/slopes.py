@@ -102,7 +102,10 @@ def _targets(schema: Schema, wanted: str | Sequence[str] | None) -> list[str]:
     levels, found = schema.design.levels, {}
     factors = (schema.variables[name] for term in schema.design.absorbed for name in term)
     absorbed = {column for each in factors for column in each.expression.columns}
+    fixed = {name for term in (*schema.design.terms, schema.offsets) for name in term}
     for name, variable in schema.variables.items():
+        if schema.design.random and name not in fixed:
+            continue
         if variable.categorical:
             if not absorbed.isdisjoint(variable.expression.columns):
                 continue

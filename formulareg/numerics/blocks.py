@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,42 @@ from formulareg.numerics.arrays import LONGEST_DOT, Bools, Floats, Ints, Matrix,
 
 BLOCK_CELLS = 100_000  # A block and its temporaries then stay in the second-level cache.
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, LONGEST_DOT
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A factor whose G levels each have random effects for the same k columns."""
+
+    name: str
+    levels: int
+    columns: tuple[str, ...]
+    widths: tuple[int, ...]  # Of its terms, in order. Only the effects of one term are correlated.
+    intercept: int | None  # The column of ones, which begins its term.
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def size(self) -> int:
+        return self.width * self.levels
+
+    @property
+    def parameters(self) -> int:
+        """Its variances and covariances."""
+        return sum(width * (width + 1) // 2 for width in self.widths)
+
+    @property
+    def terms(self) -> list[slice]:
+        ends = list(accumulate(self.widths))
+        return list(map(slice, [0, *ends], ends))
+
+
+class RandomRows(NamedTuple):
+    """m rows of one `Grouping`."""
+
+    groups: Ints  # (m,) Each row's level, or G for a new one.
+    columns: Floats  # (k, m)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +68,7 @@ class Layout:
     absorbed: tuple[tuple[int, ...], ...] = ()
     endogenous: Ints | None = None  # The positions of such columns, which are dense.
     instruments: Layout | None = None  # Of their instruments, which are not among the columns.
+    random: tuple[Grouping, ...] = ()
 
     @property
     def block_rows(self) -> int:
@@ -59,6 +98,7 @@ class Block:
     time: np.ndarray | None = None  # Whole steps, or else floats that only put the rows in order.
     panel: np.ndarray | None = None  # The key of each row's series.
     instruments: Block | None = None
+    random: Sequence[RandomRows] = ()  # For each of `layout.random`.
 
     @classmethod
     def of_matrix(cls, x: Floats) -> Block:
@@ -187,6 +227,7 @@ class Block:
             pick(self.time),
             pick(self.panel),
             None if self.instruments is None else self.instruments.take(rows),
+            [RandomRows(groups[rows], columns[:, rows]) for groups, columns in self.random],
         )
 
     def pieces(self, rows: int) -> Iterator[Block]:
@@ -227,4 +268,8 @@ def concatenate(blocks: Sequence[Block]) -> Block:
         join([block.time for block in blocks]),
         join([block.panel for block in blocks]),
         concatenate(instruments) if instruments else None,
+        [
+            RandomRows(*map(np.hstack, zip(*each, strict=True)))
+            for each in zip(*(b.random for b in blocks), strict=True)
+        ],
     )

@@ -8,6 +8,7 @@ column is aliased only once its residual is known to be no more than rounding.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
@@ -27,6 +28,7 @@ from formulareg.numerics.arrays import (
     scale_rows,
     sparse,
 )
+from formulareg.numerics.blocks import Block
 from formulareg.numerics.cholesky import SMALLEST_PIVOT, UNRELIABLE_GROWTH, ordered_cholesky
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
@@ -84,16 +86,18 @@ def factorise(
     absorb: bool = True,
     start: tuple[Basis, Gram | None] | None = None,
     made_of: Floats | float = 0.0,
+    products: Callable[[Basis, Iterable[Block]], Gram] = cross_products,
 ) -> Factorisation:
     """Read the rows, once if they are well conditioned, and factorise their design.
 
     An iteration may `start` from the last basis, and from cross-products that it took in it.
     Columns that were computed from larger ones have their rounding. `made_of` has those norms.
+    `products` may keep further sums of the same pass in its Gram.
     """
     basis, gram = start or (Basis.for_rows(rows, absorb), None)
     norms = None
     for _ in range(MOST_PASSES):
-        gram = gram or rows.reduce(partial(cross_products, basis), add)
+        gram = gram or rows.reduce(partial(products, basis), add)
         _check_range(rows, gram)
         norms = np.maximum(column_norms(basis, gram), made_of) if norms is None else norms
         check = RankCheck(basis, gram, norms)

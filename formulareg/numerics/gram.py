@@ -154,7 +154,7 @@ class _Sums:
         if basis.absorbed is not None:
             levels = len(layout.groups[basis.absorbed]) + 1
             self.level_dense = np.zeros((self.held + 1, levels))
-            self.level_pairs = _PairSums(levels, end - self.held)
+            self.level_pairs = PairSums(levels, end - self.held)
 
     def add(self, block: Block) -> None:
         self.size += len(block)
@@ -215,7 +215,7 @@ def _add_by_code(totals: Floats, codes: Ints, table: Floats, values: Floats | No
         np.add.at(total, codes, _product(column, values))  # type: ignore[arg-type]
 
 
-class _PairSums:
+class PairSums:
     """A sparse table of sums. Entries wait until merging them in is worth its cost."""
 
     def __init__(self, rows: int, columns: int) -> None:

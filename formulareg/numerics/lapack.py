@@ -50,6 +50,7 @@ dgtsv = lapack.dgtsv
 dormqr = _unthreaded(lapack.dormqr, least=400)
 dposv = _unthreaded(lapack.dposv)
 dpotrf = _unthreaded(lapack.dpotrf, least=10_000)
+dpotri = _unthreaded(lapack.dpotri, least=10_000)
 dsytrd = _unthreaded(lapack.dsytrd)
 dtpqrt = _unthreaded(lapack.dtpqrt)
 dtrtri = _unthreaded(lapack.dtrtri, least=10_000)

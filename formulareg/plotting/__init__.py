@@ -3,6 +3,7 @@
 from formulareg.plotting.diagnostics import probabilities, residuals
 from formulareg.plotting.estimates import coefficients, params_path
 from formulareg.plotting.fits import fit, plot_fits, surface
+from formulareg.plotting.groups import random_effects
 from formulareg.plotting.losses import history, path, plot_errors
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "plot_errors",
     "plot_fits",
     "probabilities",
+    "random_effects",
     "residuals",
     "surface",
 ]

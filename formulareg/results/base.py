@@ -238,6 +238,11 @@ class Result(Summarised, Generic[Solved]):
         return self.record
 
     @classmethod
+    def tests_against(cls, smaller: Result[Any]) -> bool:
+        """Whether `nested_tests` takes this result before one of this class."""
+        return smaller.nested_tests.__qualname__ == cls.nested_tests.__qualname__
+
+    @classmethod
     def nested_tests(cls, results: Sequence[Any]) -> pd.DataFrame:
         """What `formulareg.anova` gives for results of this class."""
         raise DataError(f"anova() cannot test {results[0].title} fits. Use compare().")

@@ -25,13 +25,13 @@ def anova(*results: Result[Any]) -> pd.DataFrame:
 
     Where the larger of a pair has robust errors, the test is a Wald test with those.
     """
-    kinds = {r.nested_tests.__func__ if isinstance(r, Result) else None for r in results}  # type: ignore[attr-defined]
-    if len(results) < 2 or len(kinds) > 1 or None in kinds:
+    are_results = len(results) > 1 and all(isinstance(each, Result) for each in results)
+    if not (are_results and all(map(results[-1].tests_against, results))):
         raise DataError(
             "anova() compares two or more results of one method, with one output each, smallest "
             "first. For the terms of one result, call result.anova()."
         )
-    return results[0].nested_tests(results)
+    return results[-1].nested_tests(results)
 
 
 def table(results: Sequence[Any] | Mapping[Any, Any], stars: bool = True) -> Report:

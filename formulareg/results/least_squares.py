@@ -25,7 +25,6 @@ from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.recipe import SERIAL, CovType
-from formulareg.record import UNSAVED_VALUES
 from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
@@ -202,13 +201,7 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
         return risk.gaussian(self.ssr, self.nobs, self.record.tally.log_weights)
 
     def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
-        if weights is None and self.model.weights is not None:
-            if not isinstance(self.model.weights, str) or self.model.weights == UNSAVED_VALUES:
-                raise DataError(
-                    "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
-                )
-            weights = self.model.weights
-        return self._solution.inverse.scaled(self.scale), weights
+        return self._solution.inverse.scaled(self.scale), self._new_weights(weights)
 
     def _notes(self) -> tuple[str, ...]:
         notes = super()._notes()

@@ -30,7 +30,7 @@ from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.recipe import SERIAL, Recipe
-from formulareg.record import Record
+from formulareg.record import UNSAVED_VALUES, Record
 from formulareg.report import coefficients
 from formulareg.report.document import Report
 from formulareg.results.base import Result
@@ -307,6 +307,16 @@ class InferentialResult(LinearResult[Linear]):
             f"method={self.model.method!r} has confidence intervals only. For a range that holds "
             f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."
         )
+
+    def _new_weights(self, weights: Any) -> Any:
+        """Those given, or else the name of the fit's."""
+        if weights is None and self.model.weights is not None:
+            if not isinstance(self.model.weights, str) or self.model.weights == UNSAVED_VALUES:
+                raise DataError(
+                    "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
+                )
+            weights = self.model.weights
+        return weights
 
     def _error_facts(self) -> list[str]:
         errors = self.uncertainty

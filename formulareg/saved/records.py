@@ -6,7 +6,7 @@ right. A new field needs a key here and a default, which files without that key 
 
 from __future__ import annotations
 
-from formulareg.design.columns import Coding, Design, Subterm
+from formulareg.design.columns import Coding, Design, RandomDesign, Subterm
 from formulareg.design.first_stage import TermColumn
 from formulareg.design.forms import Form
 from formulareg.design.frame import RowCounts
@@ -24,6 +24,7 @@ from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics import families
 from formulareg.numerics.absorbing.effects import FixedEffects
 from formulareg.numerics.aliasing import Span
+from formulareg.numerics.blocks import Grouping
 from formulareg.numerics.covariance import Covariance, LevelCovariance
 from formulareg.record import Search
 from formulareg.solvers import descent, glm, knn, penalised, quantile
@@ -31,6 +32,8 @@ from formulareg.solvers.instruments import InstrumentedSolution
 from formulareg.solvers.knn.space import Coordinates
 from formulareg.solvers.knn.training import Training
 from formulareg.solvers.least_squares import LeastSquaresSolution
+from formulareg.solvers.mixed.equations import Equations
+from formulareg.solvers.mixed.solution import MixedSolution, RandomEffects
 
 
 def _keys(alike: str = "", **renamed: str) -> dict[str, str]:
@@ -68,7 +71,11 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "time_step": (Step, _keys("unit size")),
     "lag": (Lag, _keys("operand steps difference")),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
-    "design": (Design, _keys("terms levels absorbed endogenous instruments", blocks="subterms")),
+    "design": (
+        Design,
+        _keys("terms levels absorbed endogenous instruments random", blocks="subterms"),
+    ),
+    "random_design": (RandomDesign, _keys("name variable levels terms")),
     "term_block": (Subterm, _keys("term codings")),
     "coding": (Coding, _keys("variable width reference suffixes", contrasts="matrix")),
     "row_counts": (
@@ -130,6 +137,16 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         _LINEAR
         | _keys("penalty l1_ratio effective_params penalties cv_mse cv_mse_se", path="path_coef"),
     ),
+    "mixed": (
+        MixedSolution,
+        _LINEAR | _keys("reml deviance scale covariance covariance_changes random equations"),
+    ),
+    "random_effects": (RandomEffects, _keys("shift root means variations")),
+    "grouping": (Grouping, _keys("name levels columns widths intercept")),
+    "mixed_equations": (
+        Equations,
+        _keys("groupings order nested own cross rest nobs log_weights exact_columns exact_within"),
+    ),
     "knn": (knn.KnnSolution, _keys("family training y k path notes")),
     "knn_options": (knn.KnnOptions, _keys("k standardize metric weighting")),
     "knn_path": (knn.KnnPath, _keys("k mse se")),
@@ -164,6 +181,7 @@ FIGURES: dict[str, str] = {
     "column_sds": "_column_sds",
     "fvalue": "fvalue",
     "loo_mse": "loo_mse",
+    "variance_parts": "_variances",
     "prsquared": "prsquared",
     "overdispersion": "_overdispersion",
     "null_deviance": "null_deviance",

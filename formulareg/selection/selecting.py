@@ -215,4 +215,5 @@ def _text(formula: Formula, terms: Terms) -> str:
     right = [":".join(map(spelled, term)) for term in terms if term]
     start = ["0"] if () not in terms else [] if right else ["1"]
     bars = formula.text[split_parts(formula.text).main.end :]
-    return f"{response.strip()} ~ {' + '.join([*start, *right, *formula.offsets])} {bars}".strip()
+    others = [*formula.offsets, *dict.fromkeys(term.origin.quoted for term in formula.random)]
+    return f"{response.strip()} ~ {' + '.join([*start, *right, *others])} {bars}".strip()

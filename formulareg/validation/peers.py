@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulareg.errors import FormularegError
 from formulareg.numerics.arrays import Floats
-from formulareg.validation import bars, glm, least_squares
+from formulareg.validation import bars, glm, least_squares, mixed
 from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
@@ -184,4 +184,5 @@ _PEERS: dict[str, Callable[[Any, PeerDesign, Comparison], None]] = {
     "glm": glm.compare,
     "gd": _descent,
     "knn": _knn,
+    "mixed": mixed.compare,
 }

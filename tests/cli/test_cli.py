@@ -11,6 +11,7 @@ import pytest
 import formulareg as fr
 from formulareg.cli import main
 from formulareg.methods import METHODS
+from tests.random_models import for_method
 
 FORMULA = "sales ~ TV * radio + C(diet)"
 COMMAND = [sys.executable, "-m", "formulareg"]
@@ -35,9 +36,10 @@ def exactly(text):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_fit_save_and_predict(run, simulated, method):
-    expected = fr.fit(FORMULA, "data.csv", method, weights="newspaper")
+    formula = for_method(FORMULA, method, "I(radio // 10)")
+    expected = fr.fit(formula, "data.csv", method, weights="newspaper")
     printed = run(
-        "fit", FORMULA, "data.csv", "--method", method, "--weights", "newspaper", "--save", "m.json"
+        "fit", formula, "data.csv", "--method", method, "--weights", "newspaper", "--save", "m.json"
     )
     assert printed == (0, f"{expected}\n", "")
     predicted = exactly(run("predict", "m.json", "data.csv")[1])

@@ -20,6 +20,7 @@ import formulareg as fr
 from formulareg import plot_errors, plot_fits
 from formulareg.methods import METHODS
 from formulareg.plotting import shown
+from tests.random_models import for_method
 
 AWKWARD = ["a_b", "_a", "<b>", "50%", "$x$", "a|b", r"$\frac$"]
 
@@ -69,7 +70,8 @@ def test_importing_the_package_leaves_matplotlib_unloaded():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_plots_its_own_predictions(simulated, method):
-    result = fr.fit("sales ~ TV + radio + diet", simulated, method, weights="newspaper")
+    formula = for_method("sales ~ TV + radio + diet", method, "I(TV // 50)")
+    result = fr.fit(formula, simulated, method, weights="newspaper")
     ax = result.plot_fit(at={"diet": "light"})
     x, y = line(ax, "fit")
     new = pd.DataFrame({"TV": x, "radio": simulated.radio.median(), "diet": "light"})

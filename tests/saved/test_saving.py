@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 import formulareg as fr
 from formulareg.methods import METHODS
 from formulareg.saved import files, records
-from tests.random_models import random_frame
+from tests.random_models import for_method, random_frame
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text(encoding="utf-8"))
@@ -72,7 +72,7 @@ def test_a_file_without_a_later_key_or_figure_loads_and_saves_again(d, path):
 
 
 def test_every_method_has_a_file_of_format_1():
-    assert set(METHODS) - {"glm"} <= set(EXPECTED)
+    assert set(METHODS) - {"glm", "mixed"} <= set(EXPECTED)
 
 
 def test_a_new_process_gives_the_same_bits(tmp_path):
@@ -81,7 +81,9 @@ def test_a_new_process_gives_the_same_bits(tmp_path):
     formula = (
         "y ~ poly(x1, 3) * a + ns(x2, df=3) + cut(pos, 3) + C(b, Sum) + I(k - k.mean()) + many:x3"
     )
-    results = [fr.fit(formula, frame, method, weights="w") for method in METHODS]
+    results = [
+        fr.fit(for_method(formula, method), frame, method, weights="w") for method in METHODS
+    ]
     results += [fr.fit("y + y2 ~ x1 + C(id)", frame, **more) for more in ({}, {"cluster": "k"})]
     for number, result in enumerate(results):
         result.save(tmp_path / f"{number}.json")
@@ -103,7 +105,7 @@ print(json.dumps([({show})(formulareg.load(f"{{n}}.json"), new) for n in range({
 def test_the_file_holds_no_rows_and_no_unused_column(path, method):
     frame = random_frame(np.random.default_rng(0), 3000)
     frame = frame.assign(secret=frame.x3).set_index("patient " + frame.index.astype(str))
-    fr.fit("y ~ x1 + a", frame, method, weights=frame.w).save(path)
+    fr.fit(for_method("y ~ x1 + a", method), frame, method, weights=frame.w).save(path)
     text = path.read_text()
     assert (
         "secret" not in text and "patient" not in text and repr(float(frame.x3.iloc[0])) not in text

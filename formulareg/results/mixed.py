@@ -1,0 +1,293 @@
+"""The result of a model with random effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations, pairwise
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from formulareg import plotting
+from formulareg.design.columns import RandomDesign
+from formulareg.design.prediction import Measure
+from formulareg.design.unseen import Unseen
+from formulareg.errors import DataError, check_alpha, check_choice
+from formulareg.inference import mixed as tests
+from formulareg.inference import risk
+from formulareg.inference.uncertainty import Uncertainty
+from formulareg.numerics.arrays import Floats
+from formulareg.numerics.blocks import Block, RandomRows
+from formulareg.numerics.tails import chi2_tail, t_critical
+from formulareg.report.document import Report
+from formulareg.report.numbers import number
+from formulareg.results.base import Result
+from formulareg.results.figures import fact, figure
+from formulareg.results.least_squares import LeastSquaresResult
+from formulareg.results.linear import InferentialResult, LinearResult
+from formulareg.results.nested import added_rank
+from formulareg.results.predicting import prediction
+from formulareg.results.resampled import Bootstrap
+from formulareg.solvers import mixed
+from formulareg.solvers.mixed import MixedSolution
+
+
+class ByGrouping(dict[str, pd.DataFrame]):
+    """A table for each grouping factor. "b:a", which is lme4's name within a/b, finds "a:b"."""
+
+    def __missing__(self, key: str) -> pd.DataFrame:
+        for name, table in self.items():
+            if sorted(name.split(":")) == sorted(str(key).split(":")):
+                return table
+        raise KeyError(f"The grouping factors are {list(self)}, and {key!r} is not among them.")
+
+
+class MixedResult(InferentialResult[MixedSolution]):
+    _called = "models with random terms"
+
+    @figure("Residual variance")
+    def scale(self) -> float:
+        """σ², by the method of the fit."""
+        return self._solution.scale
+
+    @property
+    def cov_re(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, the covariance of its random effects, in the data's units."""
+        tables = ByGrouping()
+        for at, each in enumerate(self._groupings):
+            root = self._solution.unshifting(at) @ self._solution.random[at].root
+            names = list(each.grouping.columns)
+            tables[each.name] = pd.DataFrame(self.scale * root @ root.T, names, names)
+        return tables
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, each group's predicted effects: a row for each level."""
+        solution = self._solution
+        return self._by_group(
+            [solution.unshifting(at) @ e.means for at, e in enumerate(solution.random)]
+        )
+
+    @property
+    def random_effects_sd(self) -> dict[str, pd.DataFrame]:
+        """Their SDs, given the data and the fitted parameters, as in lme4."""
+        places = range(len(self._groupings))
+        return self._by_group([np.sqrt(self._solution.effect_variances(at)) for at in places])
+
+    @property
+    def ngroups(self) -> dict[str, int]:
+        """For each grouping factor, the levels that have rows."""
+        names = (each.name for each in self._groupings)
+        return dict(zip(names, self._solution.equations.groups, strict=True))
+
+    @figure("Marginal R²", row=2)
+    def rsquared_marginal(self) -> float:
+        """The fixed terms' share of the variance (Nakagawa and Schielzeth 2013; Johnson 2014)."""
+        return float(self._variances[0] / self._variances.sum())
+
+    @figure("Conditional R²", row=3)
+    def rsquared_conditional(self) -> float:
+        """The share of the fixed and the random terms together."""
+        return float(self._variances[:2].sum() / self._variances.sum())
+
+    @figure("σ² (MLE)", row=4)
+    def sigma2_mle(self) -> float:
+        """σ² by maximum likelihood, whatever the method of the fit."""
+        return self._maximum[1]
+
+    @figure("AIC", 1, row=6)
+    def aic(self) -> float:
+        """By maximum likelihood, since REML's cannot compare fixed terms. σ² is not counted."""
+        return self._maximum[0] + 2 * _parameters(self)
+
+    @figure("BIC", 1, row=7)
+    def bic(self) -> float:
+        return self._maximum[0] + float(np.log(self.nobs)) * _parameters(self)
+
+    def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:
+        """Each fixed term's F, with Satterthwaite's df_resid. The types are those of lmerTest."""
+        for name in others:
+            raise TypeError(f"Unknown keyword {name!r}. Did you mean 'type'?")
+        record = self.record
+        return tests.anova(
+            type, record.schema.design, self._solution, lambda d: record.rows_under(d).less_offset()
+        )
+
+    def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
+        """Not offered for random terms."""
+        raise DataError(
+            "bootstrap() does not take random terms: a group that is drawn twice would count as "
+            "one. Use conf_int(), or bootstrap the fit without random terms, with cluster=."
+        )
+
+    def plot_random_effects(
+        self, group: str | None = None, alpha: float = 0.05, axes: Any = None
+    ) -> Any:
+        """The effects of one grouping factor, by default the first, in order, with intervals."""
+        check_alpha(alpha)
+        group = self._groupings[0].name if group is None else group
+        check_choice("group", group, self.ngroups)
+        margins = self.random_effects_sd[group] * t_critical(alpha, np.inf)
+        return plotting.random_effects(self, self.random_effects[group], margins, alpha, axes)
+
+    @classmethod
+    def tests_against(cls, smaller: Result[Any]) -> bool:
+        plain = type(smaller) is LeastSquaresResult and smaller.cov_type == "nonrobust"
+        return plain or isinstance(smaller, cls)
+
+    @classmethod
+    def nested_tests(cls, results: Sequence[Any]) -> pd.DataFrame:
+        """Likelihood-ratio tests, with every fit made again by maximum likelihood."""
+        counts = list(map(_parameters, results))
+        table = pd.DataFrame({"df": counts}, [r.model.formula for r in results], dtype=float)
+        table["aic"], table["bic"] = [r.aic for r in results], [r.bic for r in results]
+        table["llf"] = table["df"] - table["aic"] / 2
+        for smaller, larger in pairwise(results):
+            added_rank(smaller.record, larger.record)
+            _require_nested_terms(smaller, larger)
+        table["df_diff"], table["chi2"] = table["df"].diff(), (2 * table["llf"].diff()).clip(0)
+        pairs = zip(table["chi2"], table["df_diff"], strict=True)
+        table["PR(>chi2)"] = [chi2_tail(value, df) if df > 0 else np.nan for value, df in pairs]
+        return table
+
+    @property
+    def title(self) -> str:
+        return "Mixed (REML)" if self._solution.reml else "Mixed (ML)"
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return tests.uncertainty(self._solution)
+
+    @property
+    def caveats(self) -> list[str]:
+        restricted = "The log-likelihood is REML's. AIC and BIC are by maximum likelihood."
+        return [*super().caveats, *self._solution.notes, *[restricted] * self._solution.reml]
+
+    @property
+    def _groupings(self) -> tuple[RandomDesign, ...]:
+        return self.record.schema.design.random
+
+    @cached_property
+    def _maximum(self) -> tuple[float, float]:
+        return mixed.maximum_likelihood(self._solution)
+
+    @property
+    def _likelihood(self) -> risk.Likelihood:
+        kind = "Gaussian, REML" if self._solution.reml else "Gaussian"
+        return risk.Likelihood(
+            variance=self.scale, log=-self._solution.deviance / 2, distribution=kind
+        )
+
+    @fact
+    def _variances(self) -> Floats:
+        """Of the fixed part, the random part and the noise, over the weighted rows."""
+        solution = self._solution
+
+        def measure(block: Block) -> risk.Risk:
+            return risk.Risk.of(
+                solution.linear_predictor(block), np.zeros(len(block)), block.weights
+            )
+
+        fixed = self.record.rows.less_offset().total(measure)
+        products = (
+            solution.equations.own_products(at).sum(-1) for at in range(len(solution.random))
+        )
+        random = sum(
+            np.vdot(p @ e.root, e.root) for p, e in zip(products, solution.random, strict=True)
+        )
+        squares = [
+            fixed.total * self.nobs / (self.nobs - 1),
+            self.scale * random,
+            self.scale * self.nobs,
+        ]
+        return np.array(squares) / fixed.weight
+
+    def _by_group(self, values: list[Floats]) -> ByGrouping:
+        tables = ByGrouping()
+        for at, (each, table) in enumerate(zip(self._groupings, values, strict=True)):
+            index = pd.Index(each.levels, name=each.name, tupleize_cols=False)
+            frame = pd.DataFrame(table.T, index, list(each.grouping.columns))
+            tables[each.name] = frame[self._solution.equations.has_rows(at)]
+        return tables
+
+    def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
+        """Of the group's own mean, or of a new row. A new group adds the groups' variance."""
+        check_alpha(alpha)
+        solution, lift = self._solution, self._solution.covariance.lift
+
+        def measure(rows: Block | Unseen, weights: Floats | None) -> Floats:
+            noise: Floats | float = 0.0
+            if interval == "prediction":
+                with np.errstate(divide="ignore"):
+                    noise = 1.0 if weights is None else 1 / weights
+                if isinstance(rows, Unseen):  # A new level has an effect of its own.
+                    noise = noise + rows.variance_between_levels(solution.coef) / solution.scale
+            block, mixing = (
+                (rows, lift) if isinstance(rows, Block) else (_averaged(rows), rows.mixing @ lift)
+            )
+            variances, df = solution.error_variances(block, block.times(mixing), noise)
+            fit, half = prediction(solution, rows), t_critical(alpha, df) * np.sqrt(variances)
+            return np.array([fit, fit - half, fit + half])
+
+        return measure, self._new_weights(weights) if interval == "prediction" else None
+
+    def _random_rows(self) -> Iterator[list[str]]:
+        for each, covariance in zip(self._groupings, self.cov_re.values(), strict=True):
+            names, matrix = covariance.columns, covariance.to_numpy()
+            sds = np.sqrt(matrix.diagonal())
+            yield from (
+                [f"SD {n} | {each.name}", number(sd)] for n, sd in zip(names, sds, strict=True)
+            )
+            for term in each.grouping.terms:
+                for i, j in combinations(range(term.start, term.stop), 2):
+                    value = f"{matrix[i, j] / sds[i] / sds[j]:.4f}" if sds[i] * sds[j] else "NaN"
+                    yield [f"Corr {names[i]}, {names[j]} | {each.name}", value]
+        yield ["SD residual", number(self.scale**0.5)]
+
+    def _summary(self) -> Report:
+        groups = [f"{count:,} levels of {name}" for name, count in self.ngroups.items()]
+        report = self._table(
+            [*groups, "Satterthwaite's df"],
+            self._shown("rsquared_marginal rsquared_conditional sigma2_mle"),
+            self._shown("llf"),
+            [f"{each} (ML)" for each in self._shown("aic bic")],
+        )
+        rows = [[*row, *[""] * (len(report.header) - 2)] for row in self._random_rows()]
+        return replace(report, sections=[*report.sections, rows])
+
+
+def _parameters(result: LinearResult[Any]) -> int:
+    """The coefficients, variances and covariances, apart from σ²."""
+    record = result.record
+    return record.solution.span.rank + sum(each.parameters for each in record.schema.layout.random)
+
+
+def _averaged(rows: Unseen) -> Block:
+    """With the columns of the random terms averaged over the levels too."""
+    random = []
+    for at, own in enumerate(rows.block.random):
+        columns = [
+            rows.mean_of(lambda block: block.random[at].columns[i])  # noqa: B023
+            for i in range(len(own.columns))
+        ]
+        random.append(RandomRows(own.groups, np.array(columns)))
+    return replace(rows.block, random=random)
+
+
+def _require_nested_terms(smaller: LinearResult[Any], larger: LinearResult[Any]) -> None:
+    ours, theirs = (
+        [
+            (sorted(each.name.split(":")), set(term.terms))
+            for each in result.record.schema.design.random
+            for term in each.terms
+        ]
+        for result in (smaller, larger)
+    )
+    if not all(any(name == n and terms <= t for n, t in theirs) for name, terms in ours):
+        raise DataError(
+            f"{smaller.model.formula!r} and {larger.model.formula!r} are not nested: the second "
+            "must have the random terms of the first. Put the smaller first, or use compare()."
+        )
