@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from benchmarks import growth, headline, interfaces, methods, shapes, sizes
+from benchmarks import glm, growth, headline, interfaces, methods, shapes, sizes
 from benchmarks.timing import report
 
 SECTIONS = {
@@ -11,6 +11,7 @@ SECTIONS = {
     "Every method and function, at three sizes": sizes.jobs,
     "Other ways in": interfaces.jobs,
     "The other methods through those ways": methods.jobs,
+    "Generalised linear models": glm.jobs,
     "Awkward shapes": shapes.jobs,
 }
 

@@ -58,10 +58,7 @@ def deviance_tests(
     within = np.full(len(fits), df_resid[-1] if families.pop().fits_dispersion else np.inf)
     for place, (larger, uncertainty) in enumerate(fits):
         if df[place] > 0 and larger.model.cov_type not in (None, "nonrobust"):
-            f[place], within[place] = (
-                wald_f(records[place - 1], larger, uncertainty),
-                uncertainty.df,
-            )
+            f[place], within[place] = wald_f(records[place - 1], larger, uncertainty)
     columns = {"df_resid": df_resid, "deviance": deviances, "df_diff": df, "deviance_diff": gain}
     table = pd.DataFrame(columns, [record.model.formula for record in records], dtype=float)
     return with_tests(table, f, df, np.append(within[-1], within[1:]))

@@ -76,9 +76,7 @@ def compare(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     for name in ("deviance", "pearson_chi2", "df_resid", "scale"):
         comparison.equal(name, getattr(result, name), getattr(theirs, name), 1e-12)
     if family.has_likelihood and family.name != "gaussian":
-        reason = (
-            _GAMMA if family.name == "gamma" else _WEIGHTED * (result.model.weights is not None)
-        )
+        reason = _GAMMA if family.name == "gamma" else _WEIGHTED * bool((design.weights != 1).any())
         comparison.equal("llf", result.llf, theirs.llf, 1e-12, reason)
     if solution.theta_error is not None:
         _theta(result, design, theirs, kept, comparison)

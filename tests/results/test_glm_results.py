@@ -46,7 +46,7 @@ def test_figures_equal_rs(case):
     for name in "llf aic deviance null_deviance pearson_chi2 scale df_resid theta".split():
         expected = np.nan if case[name] is None else case[name]
         assert getattr(r, name) == approx(expected, rel=1e-8, nan_ok=True), name
-    assert r.record.solution.theta_error == approx(case["theta_error"], rel=1e-5)
+    assert (r.record.solution.theta_error or 0) == approx(case["theta_error"] or 0, rel=1e-5)
     found = r.influence().assign(resid_deviance=r.resid_deviance, resid_pearson=r.resid_pearson)
     for name, expected in case["rows"].items():
         # R studentises a negative binomial as if its dispersion were fitted.

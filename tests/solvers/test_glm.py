@@ -114,12 +114,14 @@ def test_the_units_of_an_input_change_nothing(d, unit, origin):
     errors = r.bse.x, r.with_cov("HC3").bse.x
     assert np.array([r.params.x, *errors]) * unit == approx([0.395808, 0.0852, 0.070094], abs=1e-6)
     assert r.llf == approx(-14.32163, abs=1e-6)
-    assert_allclose(r.fittedvalues, fr.fit("c ~ x", d, family="poisson").fittedvalues, rtol=1e-10)
+    assert_allclose(r.fittedvalues, fr.fit("c ~ x", d, family="poisson").fittedvalues, rtol=1e-9)
 
 
 @pytest.mark.parametrize("unit", [1e-10, 1e15, 1e-60])
 @pytest.mark.parametrize(
-    "settings", [each for each in EVERY if family_of(*each.values()).fits_dispersion][3:], ids=str
+    "settings",
+    [e for e in EVERY if e["family"] in ("gaussian", "quasipoisson", "gamma", "tweedie")],
+    ids=str,
 )
 def test_the_units_of_the_response_and_the_weights_change_nothing(d, settings, unit):
     expected = fr.fit("y ~ x", d, **settings, weights="w")

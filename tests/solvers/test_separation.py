@@ -156,7 +156,9 @@ def test_zeros_that_only_a_difference_of_columns_explains():
     rng = np.random.default_rng(0)
     x, b, t = rng.normal(size=60), rng.normal(size=60), np.arange(60) < 9
     data = pd.DataFrame({"y": rng.poisson(np.exp(1 + x / 2)) * ~t, "x": x, "b": b, "a": b + t})
-    peer = sm.GLM(data.y[~t], sm.add_constant(data[["x", "b"]][~t]), sm.families.Poisson()).fit()
+    peer = sm.GLM(data.y[~t], sm.add_constant(data[["x", "b"]][~t]), sm.families.Poisson()).fit(
+        tol=1e-14
+    )
     r = fr.fit("y ~ x + a + b", data, family="poisson")
     assert list(r.params) == approx([*peer.params[:2], -INF, INF])
     assert r.bse["x"] == approx(peer.bse["x"]) and r.n_separated == 9

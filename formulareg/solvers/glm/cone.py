@@ -98,7 +98,8 @@ def _parts(constraints: Matrix) -> Iterator[tuple[Ints, Ints]]:
 def _explored(constraints: Matrix, goals: Matrix, bounded: Bools) -> Floats:
     """(k, d) The rays of one part."""
     count = constraints.shape[1]
-    change = sparse().diags_array(1 / abs(constraints).max(axis=0).toarray())
+    sizes = abs(constraints).max(axis=0).toarray()
+    change = sparse().diags_array(1 / sizes)
     if count <= MOST_DENSE_COLUMNS and not bounded.all():
         # Columns far from zero leave the rows nearly parallel. Orthonormal columns do not.
         change = (
@@ -124,7 +125,9 @@ def _explored(constraints: Matrix, goals: Matrix, bounded: Bools) -> Floats:
             if (np.array(found) @ goal).max() <= 100 * ON_A_FACE:
                 ray = cone.furthest(goal)
                 found += [ray] * bool(ray @ goal > 100 * ON_A_FACE)
-    return to_dense(product(np.array(found), change.T))
+    directions = np.array(found) @ change.T
+    shares = np.abs(directions) * sizes
+    return directions * (shares > CANCELLED * shares.max(axis=1, keepdims=True))
 
 
 class _Programmes:

@@ -11,7 +11,7 @@ import numpy as np
 from formulareg.errors import ConvergenceError
 from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.factorisation import Factorisation, factorise
+from formulareg.numerics.factorisation import Factorisation, factorise_from
 from formulareg.numerics.families import Derivatives, Family
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
@@ -55,10 +55,12 @@ class _Sums:
     deviance: float = 0.0
     weight: float = 0.0
     closest: float = np.inf
+    squares: Floats | float = 0.0  # Of each column, where the cross-products do not tell them.
 
     def __add__(self, other: _Sums) -> _Sums:
         closest = min(self.closest, other.closest)
-        return _Sums(self.deviance + other.deviance, self.weight + other.weight, closest)
+        squares = self.squares + other.squares
+        return _Sums(self.deviance + other.deviance, self.weight + other.weight, closest, squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +90,15 @@ class Likelihood:
 
     def _fold(self, coef: Floats, basis: Basis, blocks: Iterator[Block]) -> tuple[Gram, _Sums]:
         sums = _Sums()
-        return cross_products(basis, (self.working(coef, each, sums) for each in blocks)), sums
+
+        def working(block: Block) -> Block:
+            block = self.working(coef, block, sums)
+            if len(basis.replaced):
+                values = [None if each is None else each**2 for each in block.values]
+                sums.squares += replace(block, table=block.dense**2, values=values).tdot(block.w)
+            return block
+
+        return cross_products(basis, map(working, blocks)), sums
 
     def at(self, coef: Floats, basis: Basis, ceiling: float = np.inf) -> Quadratic | None:
         """One pass, if the basis suits. None unless the deviance is finite and under a ceiling."""
@@ -97,7 +107,9 @@ class Likelihood:
         )
         if not (sums.deviance <= ceiling and np.isfinite(sums.deviance + gram.matrix.trace())):
             return None
-        factorisation = factorise(self.rows.map(partial(self.working, coef)), start=(basis, gram))
+        working = self.rows.map(partial(self.working, coef))
+        norms = np.sqrt(sums.squares) if len(basis.replaced) else None
+        factorisation = factorise_from(working, basis, gram, norms)
         step, decrement = _least_squares(factorisation)
         # On the scale of a log or a probability, one is a large change in η.
         natural = sums.weight if self.family.link == "inverse" else gram.weight
@@ -134,7 +146,7 @@ class Likelihood:
         average, failed = total / weight or 1.0, ()  # type: float, tuple[Floats, ...]
         for _ in range(MOST_STARTS):
             rows = self.rows.map(partial(self._first_working, average, failed))
-            factorisation = factorise(rows, start=(basis, None))
+            factorisation = factorise_from(rows, Basis(basis.layout, basis.shift, basis.absorbed))
             coef = _least_squares(factorisation)[0]
             if (point := self.at(coef, factorisation.basis)) is not None:
                 return point

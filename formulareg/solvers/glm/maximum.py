@@ -13,7 +13,7 @@ from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.exact import SplitBlock, two_sum
-from formulareg.numerics.factorisation import factorise
+from formulareg.numerics.factorisation import factorise, factorise_from
 from formulareg.numerics.families import Family, NegativeBinomial
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
@@ -56,8 +56,7 @@ def maximise(rows: Rows, family: Family) -> Maximum:
         expected = replace(likelihood, observed=False).at(point.end, point.factorisation.basis)
         assert expected is not None
         point = replace(expected, step=np.zeros(len(point.step)))
-    if likelihood.family.name == "gaussian":
-        _refuse_vanished_means(likelihood, point)
+    _require_every_column(likelihood, point)
     coef, remainder = (point.end, None) if anchor is None else two_sum(anchor, point.end)
     span = span or point.factorisation.span
     return Maximum(likelihood.family, coef, remainder, point, span, separated, theta_error)
@@ -83,14 +82,7 @@ def _finite_maximum(
         basis = recentred(basis, likelihood.rows)
     starts = (likelihood.at(each, basis) for each in (point.coef, coef))
     point = likelihood.climb(min(filter(None, starts), key=lambda each: each.objective), True)
-    rank = (span if separated is None else _span(likelihood.rows, basis)).rank
-    if point.factorisation.span.rank < rank:
-        raise separation.too_near_separation()
     return likelihood, point, span, separated
-
-
-def _span(rows: Rows, basis: Basis) -> Span:
-    return factorise(rows, start=(basis, None)).span
 
 
 def _from(likelihood: Likelihood, coef: Floats, basis: Basis) -> Quadratic:
@@ -132,17 +124,25 @@ def _with_theta(likelihood: Likelihood, point: Quadratic) -> tuple[Likelihood, Q
     raise ConvergenceError("theta did not converge. Pass it, or use family='quasipoisson'.")
 
 
-def _refuse_vanished_means(likelihood: Likelihood, point: Quadratic) -> None:
-    """Responses of both signs can draw a positive mean to zero, which is no separation."""
-    gram = point.factorisation.gram
-    least = VANISHED * gram.weight / gram.size
-    if gram.lightest > least:
+def _require_every_column(likelihood: Likelihood, point: Quadratic) -> None:
+    """No coefficient may rest only on rows whose information has vanished."""
+    rows, found = likelihood.rows, point.factorisation
+    rank, least = found.span.rank, VANISHED * found.gram.weight / found.gram.size
+    gaussian = likelihood.family.name == "gaussian"
+    # Responses of both signs can draw a positive mean to zero, which is no separation.
+    if gaussian and found.gram.lightest <= least:
+        working = rows.map(partial(likelihood.working, point.coef))
+        felt = working.reweighted(lambda block: (block.w > least).astype(float))
+        rank = min(rank, _rank(felt, found.basis))
+    if rank == rows.layout.width or rank >= _rank(rows, found.basis):
         return
-    rows, basis = likelihood.rows, point.factorisation.basis
-    working = rows.map(partial(likelihood.working, point.end))
-    felt = working.reweighted(lambda block: (block.w > least).astype(float))
-    if _span(felt, recentred(basis, felt)).rank < _span(rows, recentred(basis, rows)).rank:
-        raise ConvergenceError(
-            "With link='log' every mean is positive, and the responses draw some of them to "
-            "zero, so the likelihood has no maximum. Use link='identity'."
-        )
+    if not gaussian:
+        raise separation.too_near_separation()
+    raise ConvergenceError(
+        "With link='log' every mean is positive, and the responses draw some of them to zero, so "
+        "the likelihood has no maximum. Use link='identity'."
+    )
+
+
+def _rank(rows: Rows, basis: Basis) -> int:
+    return factorise_from(rows, recentred(basis, rows)).span.rank
