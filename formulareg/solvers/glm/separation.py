@@ -22,15 +22,14 @@ from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Bools, Floats, Matrix, scale_rows, sparse
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
-from formulareg.numerics.factorisation import Factorisation
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import cone
 from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, recentred
+from formulareg.solvers.glm.null_space import null_space
 
 MARGIN = 4.0  # On the inequality above, for rounding.
 MOST_ROUNDS = 100
 MOST_CONSTRAINT_CELLS = 20_000_000
-NO_PART = 1e-13  # A column that adds a smaller share to a dependence is there by rounding.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,26 +109,20 @@ def search(
     """Any separation of rows with this span, and coefficients that suit the rows in no doubt."""
     if whole.rows.total(partial(_misplaced, whole, point.coef)) == 0:
         raise complete_separation()
-    width, factorisation = whole.rows.layout.width, None
     for _ in range(MOST_ROUNDS):
         if not rest.rows.total(lambda block: block.w.sum()):
-            factorisation = None
+            null = sparse().eye_array(len(span.aliased), format="csr")[:, ~span.aliased]
             break
         start = rest.at(point.coef, recentred(point.factorisation.basis, rest.rows))
         assert start is not None  # Its deviance is part of a finite one.
         point = rest.climb(start)
-        factorisation, fewer = point.factorisation, without_suspects(rest, point)
-        if fewer is None:
+        if (fewer := without_suspects(rest, point)) is None:
+            working = rest.rows.map(partial(rest.working, point.coef))
+            null = null_space(working, point.factorisation, span)
             break
         rest = fewer
     else:
-        raise ConvergenceError("The search for separation did not end. Remove some terms.")
-    null = (
-        _null_space(factorisation, span)
-        if factorisation
-        else sparse().eye_array(width, format="csr")
-    )
-    null = null if factorisation else null[:, (~span.aliased).nonzero()[0]]
+        raise too_near_separation()
     if not null.shape[1]:
         return None, point.end
     directions = whole.rows.on_worker(partial(_directions, whole, null))
@@ -151,22 +144,6 @@ def _misplaced(likelihood: Likelihood, coef: Floats, block: Block) -> int:
     """How many rows these coefficients do not move towards their bound."""
     margins = likelihood.family.sides(block.y[0]) * block.dot(coef)
     return int((margins <= cone.CANCELLED * block.magnitudes().dot(np.abs(coef))).sum())
-
-
-def _null_space(factorisation: Factorisation, whole: Span) -> Matrix:
-    """(p, d) The combinations of columns that vanish in some rows, and not in all."""
-    span = factorisation.span
-    new = span.aliased & ~whole.aliased
-    units, parts = sparse().eye_array(len(new), format="csc"), []
-    if (dependences := span.dependences) is not None:
-        own = new[dependences.aliased].nonzero()[0]
-        vectors = sparse().csc_array(dependences.vectors)[:, own]
-        shares = abs(scale_rows(vectors, factorisation.norms))
-        matters = shares.multiply(1 / np.maximum(shares.max(axis=0).toarray(), 1e-300)) > NO_PART
-        picks = units[:, dependences.aliased[own]]
-        parts.append(vectors.multiply(matters + picks > 0))
-        new[dependences.aliased] = False
-    return sparse().hstack([*parts, units[:, new.nonzero()[0]]], format="csr")
 
 
 def _directions(likelihood: Likelihood, null: Matrix) -> Matrix:
