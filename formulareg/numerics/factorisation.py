@@ -84,18 +84,18 @@ class Factorisation:
 def factorise(
     rows: Rows,
     absorb: bool = True,
-    start: tuple[Basis, Gram | None] | None = None,
+    start: tuple[Basis, Gram | None, Floats | None] | None = None,
     made_of: Floats | float = 0.0,
     products: Callable[[Basis, Iterable[Block]], Gram] = cross_products,
 ) -> Factorisation:
     """Read the rows, once if they are well conditioned, and factorise their design.
 
     An iteration may `start` from the last basis, and from cross-products that it took in it.
+    If that basis has replaced columns, it must also give the norms of the columns of X.
     Columns that were computed from larger ones have their rounding. `made_of` has those norms.
     `products` may keep further sums of the same pass in its Gram.
     """
-    basis, gram = start or (Basis.for_rows(rows, absorb), None)
-    norms = None
+    basis, gram, norms = start or (Basis.for_rows(rows, absorb), None, None)
     for _ in range(MOST_PASSES):
         gram = gram or rows.reduce(partial(products, basis), add)
         _check_range(rows, gram)

@@ -11,7 +11,7 @@ import numpy as np
 from formulareg.errors import ConvergenceError
 from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.blocks import Block
-from formulareg.numerics.factorisation import Factorisation, factorise_from
+from formulareg.numerics.factorisation import Factorisation, factorise
 from formulareg.numerics.families import Derivatives, Family
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
@@ -109,7 +109,7 @@ class Likelihood:
             return None
         working = self.rows.map(partial(self.working, coef))
         norms = np.sqrt(sums.squares) if len(basis.replaced) else None
-        factorisation = factorise_from(working, basis, gram, norms)
+        factorisation = factorise(working, start=(basis, gram, norms))
         step, decrement = _least_squares(factorisation)
         # On the scale of a log or a probability, one is a large change in η.
         natural = sums.weight if self.family.link == "inverse" else gram.weight
@@ -146,7 +146,7 @@ class Likelihood:
         average, failed = total / weight or 1.0, ()  # type: float, tuple[Floats, ...]
         for _ in range(MOST_STARTS):
             rows = self.rows.map(partial(self._first_working, average, failed))
-            factorisation = factorise_from(rows, Basis(basis.layout, basis.shift, basis.absorbed))
+            factorisation = factorise(rows, start=(basis, None, None))
             coef = _least_squares(factorisation)[0]
             if (point := self.at(coef, factorisation.basis)) is not None:
                 return point

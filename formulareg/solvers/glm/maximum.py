@@ -13,7 +13,7 @@ from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.exact import SplitBlock, two_sum
-from formulareg.numerics.factorisation import factorise, factorise_from
+from formulareg.numerics.factorisation import factorise
 from formulareg.numerics.families import Family, NegativeBinomial
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
@@ -145,4 +145,4 @@ def _require_every_column(likelihood: Likelihood, point: Quadratic) -> None:
 
 
 def _rank(rows: Rows, basis: Basis) -> int:
-    return factorise_from(rows, recentred(basis, rows)).span.rank
+    return factorise(rows, start=(recentred(basis, rows), None, None)).span.rank
