@@ -25,7 +25,17 @@ from formulareg.formula.random_terms import brackets
 from formulareg.methods import METHODS, AnyResult, method_of
 from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
-from formulareg.recipe import SERIAL, SETTINGS, Arguments, Changes, CovType, MethodName, Recipe
+from formulareg.recipe import (
+    CLUSTERED,
+    SERIAL,
+    SETTINGS,
+    WEIGHTS,
+    Arguments,
+    Changes,
+    CovType,
+    MethodName,
+    Recipe,
+)
 from formulareg.record import Record
 from formulareg.results.base import Result
 from formulareg.results.several import several
@@ -55,21 +65,25 @@ class Model(Recipe[AnyResult]):
         if env is not None and not isinstance(env, Mapping):
             raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
         settings = {name: given.pop(name, default) for name, default in SETTINGS.items()}
-        for role in ("weights", "freq_weights"):
+        for role in WEIGHTS:
             settings[role] = _own(role, settings[role])
         if settings["cluster"] is not None:
             settings["cluster"] = _own_clusters(settings["cluster"])
             settings["cov_type"] = settings["cov_type"] or "cluster"
         options, names = _options(method, given), scope.capture(formula, env)
         vars(self).update(settings, formula=formula, method=method, options=options, env=names)
+        if self.sampling_weights is not None and self.cov_type is None and method_of(self).robust:
+            vars(self)["cov_type"] = "HC1"
         self._check()
 
     def _check(self) -> None:
         check_choice("missing", self.missing, ("drop", "raise", "fill"))
         _check_random_terms(self)
         method = method_of(self)
-        if self.method == "wls" and self.weights is None and self.freq_weights is None:
+        if self.method == "wls" and self.fit_weights is None and self.freq_weights is None:
             raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
+        if self.weights is not None and self.sampling_weights is not None:
+            raise DataError("Pass weights= or sampling_weights=, not both. Multiply them into one.")
         if self.cov_type is not None:
             check_choice("cov_type", self.cov_type, get_args(CovType))
             if self.cov_type != "cluster" and not method.robust:
@@ -77,7 +91,12 @@ class Model(Recipe[AnyResult]):
                     f"method={self.method!r} takes no cov_type. For a linear method, use "
                     "result.bootstrap()."
                 )
-        if (self.cov_type == "cluster") != (self.cluster is not None):
+        if self.cov_type == "CR2" and (len(self.clusters) != 1 or method.has_link):
+            raise DataError(
+                "cov_type='CR2' is for least squares with cluster= one column. Pass that, or leave "
+                "cov_type out."
+            )
+        if (self.cov_type in CLUSTERED) != (self.cluster is not None):
             raise DataError(
                 "cov_type='cluster' and cluster= go together. Pass cluster= alone, or leave it out."
             )
@@ -96,6 +115,8 @@ class Model(Recipe[AnyResult]):
     def replace(self, **changes: Unpack[Changes]) -> Self:
         """A model with these arguments changed. A new method starts from its own defaults."""
         arguments = self.arguments()
+        if self.sampling_weights is not None and self.cov_type == "HC1":
+            arguments["cov_type"] = None  # The default, which the changes may make another.
         if changes.get("method", self.method) != self.method:
             arguments = {n: v for n, v in arguments.items() if n not in vars(self.options)}
         if "formula" in changes and not isinstance(self.env, scope.Restricted):
@@ -139,11 +160,12 @@ class Model(Recipe[AnyResult]):
             return given
 
         roles = Roles(
-            column("weights=", self.weights),
+            column("weights=", self.fit_weights),
             column("freq_weights=", self.freq_weights),
             tuple(column("cluster=" + "'" * way, each) for way, each in enumerate(self.clusters)),
             self.missing,
             family=self.distribution,
+            sampled=self.sampling_weights is not None,
             time=self.time,
             panel=self.panel,
             forward=self.time is not None,
@@ -231,6 +253,11 @@ def _check_random_terms(model: Model) -> None:
             f"method={model.method!r} takes no random terms. Leave the method out, or make the "
             "groups a factor with C(group)."
         )
+    if found and model.sampling_weights is not None:
+        raise DataError(
+            "Random terms take no sampling_weights=, which would need a weight at each level. "
+            "Use fixed effects or cluster= for the groups."
+        )
     if found and model.cov_type not in (None, "nonrobust"):
         raise DataError(
             "Random terms take no robust errors or cluster=: their errors already allow for the "
@@ -310,7 +337,8 @@ def fit(
     weights, freq_weights: precision weights, and how many times each row appears. Each is a
         column's name, an array (matched by position) or a Series (matched by index).
     cov_type: "HC0" to "HC3", or "HAC" or "DK" with `lags`. `cluster`, one column or two,
-        clusters them.
+        clusters them, and with one cov_type="CR2" corrects for few clusters.
+    sampling_weights: survey weights. As `weights`, with HC1 errors by default and weighted slopes.
     time, panel: the columns of times and of units, which lag(), lead(), diff(), HAC and DK errors,
         resamples and folds follow.
     missing: "drop", "raise", or "fill" with medians, indicators and a level for missing.

@@ -17,7 +17,9 @@ from formulareg.solvers.solution import Solution
 
 Fitted = TypeVar("Fitted", covariant=True)
 Column: TypeAlias = str | ArrayLike  # A name, an array (by position) or a Series (by index).
-CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "DK"]
+CovType = Literal["nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2", "HAC", "DK"]
+WEIGHTS = ("weights", "freq_weights", "sampling_weights")
+CLUSTERED = ("cluster", "CR2")
 SERIAL = ("HAC", "DK")  # The errors that follow time.
 MethodName = Literal[
     "ols", "wls", "glm", "lad", "quantile", "knn", "gd", "ridge", "lasso", "elastic_net", "mixed"
@@ -34,6 +36,7 @@ class Arguments(TypedDict, total=False):
 
     weights: Column | None
     freq_weights: Column | None
+    sampling_weights: Column | None
     cov_type: CovType | None
     cluster: Column | Sequence[Column] | None
     lags: int | None
@@ -77,6 +80,7 @@ class Recipe(ABC, Generic[Fitted]):
     env: Mapping[str, Any]  # The caller's names that the formula mentions.
     weights: Any = None
     freq_weights: Any = None
+    sampling_weights: Any = None
     cov_type: CovType | None = None
     cluster: Any = None
     lags: int | None = None
@@ -98,6 +102,11 @@ class Recipe(ABC, Generic[Fitted]):
         if self.family is None:
             raise DataError("link=, theta= and power= describe a family. Pass family= too.")
         return family_of(self.family, self.link, self.theta, self.power)
+
+    @property
+    def fit_weights(self) -> Any:
+        """The precision or sampling weights. Both give the same estimates."""
+        return self.sampling_weights if self.weights is None else self.weights
 
     @property
     def clusters(self) -> tuple[Column, ...]:

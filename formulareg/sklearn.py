@@ -42,6 +42,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         *,
         weights: str | None = None,
         freq_weights: str | None = None,
+        sampling_weights: str | None = None,
         cov_type: str | None = None,
         cluster: Any = None,
         lags: int | None = None,
@@ -59,7 +60,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.formula, self.method = formula, method
         self.weights, self.freq_weights = weights, freq_weights
         self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
-        self.time, self.panel = time, panel
+        self.time, self.panel, self.sampling_weights = time, panel, sampling_weights
         self.missing, self.env, self.progress = missing, env, progress
         self.family, self.link, self.theta, self.power = family, link, theta, power
         self._options = options  # As scikit-learn asks, they are checked at the fit.

@@ -102,6 +102,7 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
     group.add_argument("--power", type=float, help="for tweedie; default: 1.5")
     group.add_argument("--weights", metavar="COLUMN", help="precision weights")
     group.add_argument("--freq-weights", metavar="COLUMN", help="how many times each row appears")
+    group.add_argument("--sampling-weights", metavar="COLUMN", help="survey weights")
     group.add_argument("--cov-type", choices=get_args(CovType))
     group.add_argument("--cluster", metavar="COLUMN", action="append", help="repeat for two ways")
     group.add_argument("--lags", type=int, help="for --cov-type HAC or DK")

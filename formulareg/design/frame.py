@@ -31,6 +31,7 @@ class Roles:
     clusters: tuple[str, ...] = ()
     missing: str = "drop"  # Or "raise" or "fill".
     family: Family = GAUSSIAN  # It reads the responses.
+    sampled: bool = False  # Whether the weights are a survey's, and so count in averages.
     time: str | None = None
     panel: str | None = None
     step: Step | None = None  # Of the time, if it has one.
@@ -138,7 +139,7 @@ class Frame:
         gaps = {name: each.missing for name, each in values.items()}
         precision = freq = None
         if roles.weights is not None:
-            precision = read_weights(table, roles.weights, "weights")
+            precision = read_weights(table, roles.weights, "sampling_" * roles.sampled + "weights")
             gaps[roles.weights] = column_gaps(precision)[0]
         if roles.freq is not None:
             freq = read_weights(table, roles.freq, "freq_weights")
@@ -205,6 +206,14 @@ class Frame:
         if self.kept is not None:
             mask[self.kept] = True
         return mask
+
+    @property
+    def represented(self) -> Floats | None:
+        """How many of the population each row stands for, if not all alike."""
+        if not self.roles.sampled or self.roles.weights is None:
+            return self.freq
+        weights = read_weights(self.table, self.roles.weights, "sampling_weights")
+        return weights if self.freq is None else weights * self.freq
 
     def count(self, mask: Bools | None) -> int:
         """How many rows these stand for."""

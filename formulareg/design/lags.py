@@ -24,7 +24,7 @@ from formulareg.design.variables import Values, Variable, learn
 from formulareg.errors import DataError
 from formulareg.formula.categories import Categories
 from formulareg.formula.evaluate import Evaluation
-from formulareg.formula.expression import LAGS, Expression
+from formulareg.formula.expression import LAGS, Expression, function_name
 from formulareg.formula.parse import Formula
 from formulareg.numerics.arrays import Ints
 from formulareg.sources.table import Source, Table
@@ -39,6 +39,7 @@ class Lag:
     operand: Variable
     steps: int  # Back in time, so negative for a lead.
     difference: bool = False
+    part: int = 0  # Which column of an operand that has several.
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,19 +108,32 @@ def learn_lags(
     def resolved(expression: Expression) -> Expression:
         if not (calls := lag_calls(expression, names)):
             return expression
+        code = None
         for call in calls:
-            if (name := expression.syntax.texts[call]) not in lags:
-                operand, steps = _arguments(expression, call, names)
-                operand, rows = resolved(operand), Table(columns, table.index)
-                learner, difference = Learner(roles.freq), name.startswith("diff")
-                variable, values = learn(
-                    operand, rows, names, learner, difference, learner.partial_view
+            name, rows = expression.syntax.texts[call], Table(columns, table.index)
+            operand, steps = _arguments(expression, call, names)
+            learner, difference = Learner(roles.freq), name.startswith("diff")
+            variable, values = learn(
+                resolved(operand), rows, names, learner, difference, learner.partial_view
+            )
+            refuse_crossing({name: variable}, {name: values}, rows, names, roles)
+            parts = (
+                {name: 0}
+                if variable.width == 1
+                else {f"{name}[{n}]": n for n in range(variable.width)}
+            )
+            for column, part in parts.items():
+                lags[column] = Lag(variable, steps, difference, part)
+                columns[column] = calendar.column(lags[column], rows, _in_order(name, values))
+            code = _reassembled(list(parts), variable, values)
+            if code is not None and call is not expression.syntax.tree:
+                raise expression.origin.error(
+                    f"{name} has several columns or a contrast, so it must be a variable by "
+                    "itself. Put the lag inside, as in poly(lag(x), 2) or C(lag(g), Sum)."
                 )
-                _require_one_column(expression, name, variable, values)
-                refuse_crossing({name: variable}, {name: values}, rows, names, roles)
-                lags[name] = Lag(variable, steps, difference)
-                columns[name] = calendar.column(lags[name], rows, _in_order(name, values))
-        return Expression.parse(expression.name, [*expression.columns, *lags], expression.origin)
+        known = [*expression.columns, *lags]
+        read = Expression.parse(code or expression.name, known, expression.origin)
+        return read if code is None else replace(read, name=expression.name, code=code)
 
     expressions = {name: resolved(each) for name, each in formula.expressions.items()}
     timeline = replace(timeline, lags=lags)
@@ -150,14 +164,21 @@ def _arguments(
     return operand, -int(float(k)) if function == "lead" else int(float(k))
 
 
-def _require_one_column(
-    expression: Expression, name: str, operand: Variable, values: Values
-) -> None:
-    if operand.width > 1 or getattr(values.data, "contrast", None) is not None:
-        raise expression.origin.error(
-            f"{name} must be one column, without a contrast. Put the lag inside, as in "
-            "poly(lag(x), 2) or C(lag(g), Sum)."
-        )
+def _reassembled(columns: list[str], operand: Variable, values: Values) -> str | None:
+    """The code that makes a basis or a contrast of its lagged columns, where that takes any."""
+    quoted = ", ".join(f"Q({name!r})" for name in columns)
+    if operand.width > 1:
+        return f"cbind({quoted})"
+    if getattr(values.data, "contrast", None) is None:
+        return None
+    calls = (
+        node for node in ast.walk(operand.expression.syntax.tree) if isinstance(node, ast.Call)
+    )
+    call = next(
+        each for each in calls if function_name(each) == "C" and (each.args[1:] or each.keywords)
+    )
+    settings = [*call.args[1:2], *(each for each in call.keywords if each.arg != "levels")]
+    return f"C({', '.join([quoted, *map(ast.unparse, settings)])})"
 
 
 def _in_order(name: str, values: Values) -> Values:
@@ -202,7 +223,7 @@ class _Calendar:
             lagged = pd.Categorical.from_codes(np.append(codes, -1)[earlier], data.distinct)
             is_logical = lagged.categories.dtype == bool
             return pd.Series(lagged, table.index, "boolean" if is_logical else None)
-        numbers = np.append(data[:], np.nan)
+        numbers = np.append(data[:].reshape(len(table), lag.operand.width)[:, lag.part], np.nan)
         for mask, mark in ((values.missing, np.nan), (values.faulty, np.inf)):
             if mask is not None:
                 numbers[:-1][mask] = mark

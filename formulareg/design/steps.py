@@ -140,5 +140,5 @@ def _coarsest_unit(times: pd.Series) -> str:
     alike = day == np.minimum(day.max(), last), day <= MONTH_EDGE, last - day < MONTH_EDGE
     if any(each.all() for each in alike) and (clock.dt.year * 12 + clock.dt.month).is_unique:
         return "month"
-    weekdays = clock.dt.dayofweek
+    weekdays = clock.dt.day_of_week
     return "business day" if weekdays.max() < 5 and weekdays.nunique() > 1 else "day"

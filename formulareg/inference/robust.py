@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.errors import listing, warn
-from formulareg.inference import omission, serial, support
+from formulareg.inference import omission, reduced_bias, serial, support
 from formulareg.inference.cells import Cells
 from formulareg.inference.fit import Fit
 from formulareg.inference.leverage import leverages, slack
@@ -36,6 +36,8 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
         scores = _cluster_scores(fit)
         clusters = Clusters.of(fit, scores)
         return clusters.uncertainty(solution.inverse, scores, _rounding(fit), solution.perfect)
+    if cov_type == "CR2":
+        return _bell_mccaffrey(fit)
     if cov_type == "DK":
         return _driscoll_kraay(fit, lags)
     label, scale, notes = f"{cov_type} standard errors", 1.0, tuple[str, ...]()
@@ -53,6 +55,17 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
     return Uncertainty(
         covariance, df, label, not solution.perfect, notes + _resting(fit, lone, "row")
     )
+
+
+def _bell_mccaffrey(fit: Fit) -> Uncertainty:
+    clusters, solution = Clusters.of(fit), fit.solution
+    (count,) = clusters.counts
+    scores, df = fit.rows.on_worker(partial(reduced_bias.adjusted, fit.rows, solution, count))
+    levels = None if scores.levels is None else (scores.levels, scores.levels, scores.free)
+    meat = Meat(column_products(scores.free, scores.free), levels)
+    covariance = meat.sandwich(solution.inverse, 1.0, _rounding(fit), clusters.unsupported)
+    label = f"CR2 standard errors clustered in {count:,} groups"
+    return Uncertainty(covariance, count - 1, label, not solution.perfect, clusters.notes, df)
 
 
 def _driscoll_kraay(fit: Fit, lags: int | None) -> Uncertainty:

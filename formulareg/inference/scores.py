@@ -97,7 +97,7 @@ def by_key(
             keys, scores = keys_of(block), Scores(*inverse.coordinates(block))
             sums, scales = sums or [_ClusterSums() for _ in keys], factors(block)
             for each, way in zip(sums, keys, strict=True):
-                each.append(*_sum_by_key(way, scores, scales))
+                each.append(*sum_by_key(way, scores, scales))
         return sums
 
     sums = rows.reduce(fold, lambda a, b: list(map(_ClusterSums.merge, a, b)))
@@ -128,12 +128,12 @@ class _ClusterSums:
 
     def total(self) -> Scores:
         keys = np.concatenate(self.keys)
-        keys, scores = _sum_by_key(keys, stacked(self.scores), np.ones(len(keys)))
+        keys, scores = sum_by_key(keys, stacked(self.scores), np.ones(len(keys)))
         self.keys, self.scores, self.waiting, self.merged = [keys], [scores], 0, len(keys)
         return scores
 
 
-def _sum_by_key(keys: np.ndarray, scores: Scores, factors: Floats) -> tuple[np.ndarray, Scores]:
+def sum_by_key(keys: np.ndarray, scores: Scores, factors: Floats) -> tuple[np.ndarray, Scores]:
     codes, distinct = pd.factorize(keys)
     members = (factors, codes, np.arange(len(keys) + 1))
     adder = sparse().csc_array(members, shape=(len(distinct), len(keys)))

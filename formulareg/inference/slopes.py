@@ -142,7 +142,7 @@ def _samples(rows: DesignRows, groups: Ints) -> Iterator[Sample]:
     start = 0
     for chunk in (chunk for chunk in rows.chunks() if chunk.size):
         kept = slice(None) if chunk.kept is None else chunk.kept
-        freq = np.ones(chunk.size) if chunk.frame.freq is None else chunk.frame.freq[kept]
+        freq = np.ones(chunk.size) if (each := chunk.frame.represented) is None else each[kept]
         table = chunk.frame.table.take(kept)
         yield Sample(table, table, groups[start : start + chunk.size], freq)
         start += chunk.size

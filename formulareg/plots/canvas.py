@@ -36,8 +36,8 @@ class Scale:
 
         return numbers + date2num(np.datetime64(0, "s"))
 
-    def mark(self, axis: Any) -> None:
-        """Give an axis its label and ticks."""
+    def mark(self, axis: Any, places: Floats | None = None) -> None:
+        """Give an axis its label and ticks. Levels may have other `places`."""
         axis.set_label_text(short(self.name, 2 * NAME_LENGTH), **PLAIN)
         if self.levels is not None:
             names = [short(level) for level in self.levels]
@@ -46,7 +46,7 @@ class Scale:
                 slant = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
             elif axis.axis_name == "x":
                 names = [textwrap.fill(name, room) for name in names]
-            axis.set_ticks(range(len(names)), names, **PLAIN, **slant)
+            axis.set_ticks(range(len(names)) if places is None else places, names, **PLAIN, **slant)
         elif self.dates:
             from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 

@@ -1,16 +1,18 @@
-"""Coefficients: with their intervals, and along a path of penalties."""
+"""Coefficients: with their intervals, by level, and along a path of penalties."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Bools, Floats
 from formulareg.plots.canvas import GREY, GUIDE, Scale, legend, logarithmic
 from formulareg.report.numbers import number
 
+NAMED_LEVELS = 20
 NAMED_PATHS = 10  # The colours in matplotlib's cycle.
 
 
@@ -28,6 +30,23 @@ def estimates(ax: Any, names: Sequence[str], values: Floats, margins: Floats | N
     Scale("", names).mark(ax.yaxis)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="y", color=GREY, alpha=0.15)
+
+
+def by_level(
+    ax: Any, scale: Scale, places: Floats, values: Floats, margins: Floats | None, reference: Bools
+) -> None:
+    """A factor's levels from left to right. The reference is a ring on the line of zero."""
+    ax.axhline(0, **GUIDE)
+    (dots,) = ax.plot(places, values, "o", markersize=5, zorder=3)
+    colour = dots.get_color()
+    if margins is not None:
+        ax.vlines(places, values - margins, values + margins, color=colour, linewidth=2)
+    if reference.any():
+        ring = {"color": colour, "markerfacecolor": "white", "markersize": 7, "zorder": 4}
+        legend(ax, ax.plot(places[reference], values[reference], "o", label="reference", **ring))
+    step = -(-len(places) // NAMED_LEVELS)
+    named = slice(reference.argmax() % step, None, step)
+    replace(scale, levels=(scale.levels or ())[named]).mark(ax.xaxis, places[named])
 
 
 def paths(ax: Any, penalties: Floats, values: Floats, names: Sequence[str], chosen: float) -> None:

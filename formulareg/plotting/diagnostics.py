@@ -65,7 +65,7 @@ def _residuals(record: Record[Any], diagnosis: Diagnosis, shown: Shown) -> Resid
     pearson = raw = diagnosis.residuals
     if diagnosis.scaled is not None:
         pearson = diagnosis.scaled
-    elif record.model.weights is not None:
+    elif record.model.fit_weights is not None:
         power, factor = (1, "weight") if diagnosis.laplace else (0.5, "√weight")
         pearson, name = raw * (shown.weights / counts) ** power, f"{name} × {factor}"
     common = (record.response, name, shown.rows.index, counts, observed, observed - raw, pearson)

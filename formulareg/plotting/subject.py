@@ -37,7 +37,9 @@ def method(result: Subject) -> str:
     shown = (
         f"{k} = {v:.3g}" if isinstance(v, float) else f"{k} = {v}" for k, v in settings.items()
     )
-    return ", ".join([name, *shown, *["weighted"] * (model.weights is not None and name != "WLS")])
+    return ", ".join(
+        [name, *shown, *["weighted"] * (model.fit_weights is not None and name != "WLS")]
+    )
 
 
 def named(results: Any) -> list[tuple[str, Subject]]:

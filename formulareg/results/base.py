@@ -135,7 +135,7 @@ class Result(Summarised, Generic[Solved]):
             f" ({record.tally.size:,} before repeats)" if self.nobs != record.tally.size else ""
         )
         about = [f"{counted(self.nobs, 'row')}{repeats}, {dropped} dropped"]
-        if (weights := self.model.weights) is not None:
+        if (weights := self.model.fit_weights) is not None:
             named = isinstance(weights, str) and weights != UNSAVED_VALUES
             about.append(f"weighted by {weights}" if named else "weighted")
         body, title = self._summary(), f"{self.title}: {formula}{output}"

@@ -24,7 +24,7 @@ from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import f_tail
 from formulareg.plotting.diagnostics import Diagnosis
-from formulareg.recipe import SERIAL, CovType
+from formulareg.recipe import CLUSTERED, SERIAL, CovType
 from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
@@ -54,7 +54,7 @@ class RobustResult(InferentialResult[Linear]):
     ) -> Self:
         """The same fit with other standard errors, as `fit` takes them. Nothing is refitted."""
         record, data = self.record, self.record.training
-        if cov_type == "cluster" and cluster is None:
+        if cov_type in CLUSTERED and cluster is None:
             cluster = self.model.cluster
         if (time or panel) is not None and cov_type not in SERIAL:
             raise DataError("Here time= and panel= belong to cov_type='HAC' or 'DK'. Add that.")
@@ -201,6 +201,8 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
         return risk.gaussian(self.ssr, self.nobs, self.record.tally.log_weights)
 
     def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
+        if weights is None and self.model.sampling_weights is not None:
+            weights = self._risk.weight / self.nobs  # They say nothing of a row's own noise.
         return self._solution.inverse.scaled(self.scale), self._new_weights(weights)
 
     def _notes(self) -> tuple[str, ...]:
@@ -222,7 +224,7 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
 
     @property
     def title(self) -> str:
-        return "WLS" if self.model.weights is not None or self.model.method == "wls" else "OLS"
+        return "WLS" if self.model.fit_weights is not None or self.model.method == "wls" else "OLS"
 
     def _fit_figures(self) -> list[str]:
         centring = "R²" if self._constant is not None else "Uncentred R²"

@@ -101,9 +101,17 @@ class LinearResult(Result[Linear]):
         samples = bootstrap.draws(rows, self._solution, solve, scheme, reps, seed)
         return Bootstrap(self.params, samples, scheme.name, self.record)
 
-    def plot_coefficients(self, alpha: float = 0.05, ax: Any = None) -> Any:
-        """The coefficients, with their intervals where the method has them."""
-        return plotting.coefficients(self, lambda: self._column_sds, alpha, ax)
+    def plot_coefficients(
+        self, term: str | float | None = None, alpha: Any = 0.05, ax: Any = None
+    ) -> Any:
+        """The coefficients, with their intervals where the method has them.
+
+        With a factor's `term`, its levels in order and the reference at zero: an event study.
+        Without one, `alpha` and `ax` may come first.
+        """
+        if not isinstance(term, str | None):
+            term, alpha, ax = None, term, ax if isinstance(alpha, float) else alpha
+        return plotting.coefficients(self, lambda: self._column_sds, term, alpha, ax)
 
     def on_scale(self, scale: str) -> Self:
         result, solution = super().on_scale(scale), self._solution

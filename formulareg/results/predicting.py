@@ -96,7 +96,7 @@ class TestSet:
         check_choice("unseen", unseen, ("raise", "average"))
         self.schema = records[0].schema.with_responses(records[0].schema.responses)
         require_row_wise(self.schema)
-        named = (records[0].model.weights, records[0].model.freq_weights)
+        named = (records[0].model.fit_weights, records[0].model.freq_weights)
         weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)
         self.roles, self.solutions = Roles(weights, freq), [each.solution for each in records]
         self.unseen, self.counts = unseen, records[0].level_counts(unseen)

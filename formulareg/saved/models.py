@@ -15,13 +15,13 @@ from formulareg.design.variables import Variable
 from formulareg.errors import DataError, FormularegError, listing
 from formulareg.formula import scope
 from formulareg.formula.expression import Expression
-from formulareg.recipe import Recipe
+from formulareg.recipe import WEIGHTS, Recipe
 from formulareg.record import UNSAVED_VALUES, Record, Search
 from formulareg.saved import files, format1, format1_columns
 from formulareg.saved.records import FIGURES
 from formulareg.saved.values import Decoder, Encoder, Unsavable
 
-_BY_ROW = ("weights", "freq_weights", "cluster")  # Settings that may hold a value for each row.
+_BY_ROW = (*WEIGHTS, "cluster")  # Settings that may hold a value for each row.
 
 
 def save(records: Sequence[Record[Any]], path: str | os.PathLike[str]) -> None:

@@ -18,6 +18,7 @@ from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
 from formulareg.formula.expression import Expression
 from formulareg.inference.instruments import InstrumentTest
+from formulareg.inference.reduced_bias import BellMcCaffrey
 from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
@@ -69,7 +70,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "variable": (Variable, _VARIABLE),
     "timeline": (Timeline, _keys("time panel step lags")),
     "time_step": (Step, _keys("unit size")),
-    "lag": (Lag, _keys("operand steps difference")),
+    "lag": (Lag, _keys("operand steps difference part")),
     "expression": (Expression, _keys("name columns code", untrimmed="exact_text")),
     "design": (
         Design,
@@ -106,6 +107,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags places")),
     "errors": (Uncertainty, _keys("covariance df label testable notes varying_df")),
     "satterthwaite": (Satterthwaite, _keys("covariance changes")),
+    "bell_mccaffrey": (BellMcCaffrey, _keys("basis own left right")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
     "likelihood": (Likelihood, _keys("variance distribution", llf="log")),
     "least_squares": (

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from formulareg.errors import DataError
 from formulareg.inference.leverage import ALONE
 from formulareg.inference.serial import TimeOrder, newey_west_lags
 from formulareg.numerics.arrays import EPSILON, Floats
@@ -140,6 +141,8 @@ def recounted(result: LeastSquaresResult, errors: Floats, peer: Any) -> str:
 
 def _covariance(result: LeastSquaresResult, design: PeerDesign) -> dict[str, Any]:
     settings: dict[str, Any] = {}
+    if result.cov_type == "CR2":
+        raise DataError("statsmodels has no CR2 errors. Validate result.with_cov('cluster').")
     if result.cov_type == "cluster":
         settings = {"groups": np.column_stack(design.clusters).squeeze()}
     elif result.cov_type in SERIAL:
