@@ -60,7 +60,7 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
 def _bell_mccaffrey(fit: Fit) -> Uncertainty:
     clusters, solution = Clusters.of(fit), fit.solution
     (count,) = clusters.counts
-    scores, df = fit.rows.on_worker(partial(reduced_bias.adjusted, fit.rows, solution, count))
+    scores, df = fit.rows.on_worker(partial(reduced_bias.adjusted, fit, count))
     levels = None if scores.levels is None else (scores.levels, scores.levels, scores.free)
     meat = Meat(column_products(scores.free, scores.free), levels)
     covariance = meat.sandwich(solution.inverse, 1.0, _rounding(fit), clusters.unsupported)

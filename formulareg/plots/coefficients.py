@@ -45,7 +45,7 @@ def by_level(
         ring = {"color": colour, "markerfacecolor": "white", "markersize": 7, "zorder": 4}
         legend(ax, ax.plot(places[reference], values[reference], "o", label="reference", **ring))
     step = -(-len(places) // NAMED_LEVELS)
-    named = slice(reference.argmax() % step, None, step)
+    named = slice(int(reference.argmax()) % step, None, step)
     replace(scale, levels=(scale.levels or ())[named]).mark(ax.xaxis, places[named])
 
 

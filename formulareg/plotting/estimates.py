@@ -102,7 +102,7 @@ def _by_level(result: Subject, term: Term, factor: Coding, alpha: float, ax: Any
     lost, aliased = ~np.isfinite(solution.estimates[span]), solution.span.aliased[span]
     if factor.matrix is None and factor.reference is None and aliased.sum() == 1:
         coding = coding * ~aliased  # The other levels are measured from the one that gave way.
-    unknown, reference = coding[:, lost].any(axis=1), ~coding.any(axis=1)
+    unknown, reference = np.abs(coding) @ lost > 0, np.abs(coding).sum(axis=1) == 0
     values, margins = np.where(unknown, np.nan, coding @ solution.coef[span]), None
     notes = [f"no estimate for {listing(list(compress(levels, unknown)), 4)}"] * bool(unknown.any())
     if (uncertainty := result.uncertainty) is not None:
@@ -129,7 +129,9 @@ def _in_order(levels: tuple[Any, ...]) -> tuple[Ints, Floats]:
     order = index.argsort() if index.dtype.kind in "iufMm" else evenly
     places = (index.to_numpy()[order] if index.dtype.kind in "iuf" else evenly).astype(float)
     gaps = np.diff(places)
-    return order, places if (gaps <= FAR_OUT * gaps.min(initial=np.inf)).all() else evenly * 1.0
+    return order, places if (gaps <= FAR_OUT * gaps.min(initial=np.inf)).all() else evenly.astype(
+        float
+    )
 
 
 def params_path(result: Subject, path: pd.DataFrame, penalty: float, ax: Any) -> Any:

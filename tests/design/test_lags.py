@@ -23,7 +23,7 @@ LAGGED, PLAIN = "y ~ lag(x) + diff(z, 2)", "y ~ lx + dz"
 @pytest.mark.parametrize("seed", range(3))
 def test_lags_stay_within_units_and_stop_at_gaps_in_any_order(seed):
     rows = SMALL.sample(frac=1, random_state=seed)
-    result = fr.fit("y ~ lag(x) + C(id)", rows, **PANEL)
+    result = fr.fit("y ~ lag(x) | id", rows, **PANEL)
     assert (result.nobs, result.params["lag(x)"]) == (8, pytest.approx(1.983582, abs=1e-6))
     assert fr.fit("diff(y) ~ diff(x)", rows, **PANEL).params.iloc[1] == pytest.approx(-1.330094)
 

@@ -18,12 +18,20 @@ def test_known_cr2():
 @pytest.mark.parametrize(
     "case", R["cr2"], ids=lambda c: f"{c['formula']} {c['cluster']} {c['weights']}"
 )
-def test_cr2_equals_estimatrs(case):
+@pytest.mark.parametrize("absorbed", [False, True])
+def test_cr2_equals_estimatrs(case, absorbed):
+    formula = case["formula"].replace("+ factor", "| factor", absorbed)
     result = fr.fit(
-        case["formula"], GAPPED, cov_type="CR2", cluster=case["cluster"], weights=case["weights"]
+        formula, GAPPED, cov_type="CR2", cluster=case["cluster"], weights=case["weights"]
     )
     found = result.tidy().loc[["x", "z"], ["std_error", "df", "pvalue"]].T
     assert_allclose(found, [case["bse"], case["df"], case["p"]], rtol=1e-7)
+
+
+def test_cr2_with_instruments_equals_estimatrs():
+    result = fr.fit("y ~ z | x ~ sin(t) + id", GAPPED, cov_type="CR2", cluster="state")
+    assert_allclose(result.tidy()[["std_error", "df"]].T, R["cr2_instruments"], rtol=1e-7)
+    assert "CR2" in str(result)
 
 
 def test_cr2_with_frequencies_chunks_and_saving(tmp_path):

@@ -21,7 +21,7 @@ def by_definition(formula, rows, cov_type, lags):
     return bread @ scores.T @ kernel @ scores @ bread
 
 
-@pytest.mark.parametrize("formula", ["y ~ x + C(id)"])
+@pytest.mark.parametrize("formula", ["y ~ x + C(id)", "y ~ x | id"])
 @pytest.mark.parametrize(("cov_type", "error"), [("HAC", 0.741304), ("DK", 0.815928)])
 def test_known_errors_in_any_row_order(formula, cov_type, error):
     for rows in (SMALL, SMALL.sample(frac=1, random_state=1)):
@@ -52,7 +52,7 @@ def test_gaps_weights_and_a_large_factor(formula, lags, cov_type, tmp_path):
     [
         ("ols", "y ~ x + z", {}),
         ("within", "y ~ x + z + C(id)", {}),
-        ("weighted", "y ~ x + z + C(id)", {"weights": "w"}),
+        ("weighted", "y ~ x + z | id", {"weights": "w"}),
         ("poisson", "count ~ x + z", {"family": "poisson"}),
     ],
 )
@@ -133,7 +133,7 @@ def test_resamples_follow_time_and_panel(units, periods, common, cov_type):
     assert resampled > 1.4 * fr.fit("y ~ x", rows).bse["x"]
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(id)"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + C(id)", "y ~ x | id"])
 @pytest.mark.parametrize("rho", [0, 0.4])
 def test_the_check_follows_time_and_allows_for_unit_effects(formula, rho):
     table = fr.fit(formula, simulated(300, 5, rho), **PANEL).check().table

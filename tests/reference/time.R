@@ -43,5 +43,7 @@ write_json(list(
   dk = panel_hac(lm(y ~ x + z, d)),
   dk_poisson = panel_hac(glm(count ~ x + z, poisson, d, control = list(epsilon = 1e-14))),
   survey = unname(lm_robust(y ~ x + z, d, weights = w, se_type = "HC1")$std.error),
+  cr2_instruments = with(iv_robust(y ~ z + x | z + sin(t) + id, d, clusters = state, se_type = "CR2"),
+    list(unname(std.error), unname(df))),
   cr2 = cases
 ), "tests/reference/time.json", digits = I(13), auto_unbox = TRUE, null = "null")
