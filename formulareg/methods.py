@@ -13,7 +13,7 @@ from formulareg.errors import DataError
 from formulareg.formula.parse import Formula
 from formulareg.numerics.families import FAMILY_LINKS
 from formulareg.recipe import Recipe
-from formulareg.results.absorbed import AbsorbedResult
+from formulareg.results.absorbed import AbsorbedGaussianResult, AbsorbedGlmResult, AbsorbedResult
 from formulareg.results.base import Result
 from formulareg.results.descent import DescentResult
 from formulareg.results.glm import GaussianResult, GlmResult
@@ -70,13 +70,18 @@ _LEAST_SQUARES = Method(
 )
 _GLM = replace(
     _LEAST_SQUARES, solve=glm.solve, result=GlmResult, has_link=True, iterates=True,
-    families=FAMILY_LINKS, with_bars={},
+    families=FAMILY_LINKS, with_bars={(True, False): AbsorbedGlmResult},
 )  # fmt: skip
 
 METHODS: dict[str, Method] = {
     "ols": _LEAST_SQUARES,
     "wls": _LEAST_SQUARES,
-    "glm": replace(_LEAST_SQUARES, result=GaussianResult, with_family=_GLM),
+    "glm": replace(
+        _LEAST_SQUARES,
+        result=GaussianResult,
+        with_family=_GLM,
+        with_bars={**_LEAST_SQUARES.with_bars, (True, False): AbsorbedGaussianResult},
+    ),
     "lad": Method(quantile.LadOptions, quantile.solve, QuantileResult),
     "quantile": Method(quantile.QuantileOptions, quantile.solve, QuantileResult),
     "knn": Method(knn.KnnOptions, knn.solve, KnnResult, True, "its model is the rows themselves"),

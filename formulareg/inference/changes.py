@@ -34,7 +34,9 @@ class Change:
     """Gives sums by group, (groups, p + 2): the gradient in the coefficients, the change in the
     mean, and how many rows separation takes to a bound or from one.
 
-    Without a link, only the columns that the moving variables enter are made.
+    Without a link, only the columns that the moving variables enter are made. With a link
+    and absorbed factors, the gradient would take in every level. What stands for it then tells
+    only which coefficients the change depends on.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class Change:
             ends = solution.linear_predictor(new), solution.linear_predictor(old)
             for sign, block, eta in zip((1, -1), (new, old), ends, strict=True):
                 slope = self._derivatives(eta)[0]
+                slope = slope if solution.effects is None else 1.0
                 total[:, :-2] += to_dense(self._adder(rows, sign * slope) @ _matrix(block))
             with np.errstate(invalid="ignore"):
                 change = solution.predict(new) - solution.predict(old)
@@ -86,9 +89,9 @@ class Change:
                 moved += new.offset - old.offset
             for block in at:
                 first, second = self._derivatives(self.solution.linear_predictor(block))
-                total[:, :-2] += to_dense(
-                    self._adder(rows, slope * second * moved) @ _matrix(block)
-                )
+                if self.solution.effects is None:
+                    bend = self._adder(rows, slope * second * moved)
+                    total[:, :-2] += to_dense(bend @ _matrix(block))
                 slope = slope * first
             adder = self._adder(rows, slope)
             total[:, self.places] += to_dense(adder @ change)

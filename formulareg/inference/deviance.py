@@ -103,13 +103,15 @@ def ratio_tests(
         """The rank that is left, negated, and the deviance."""
         if not dropped and design is fit.design:
             smaller = solution
-        elif (rows := rows_under(design.only(set(design.terms) - dropped))).layout.width:
+        elif (
+            rows := rows_under(design.only(set(design.terms) - dropped))
+        ).layout.width or design.absorbed:
             (smaller,) = glm.solve(rows, None, family)
         else:
             return np.array([0, null_fit(rows, family, constant=False)[1]])
         if kind == 3 and not dropped:
             anova.require_full_cells(design, smaller.span)
-        return np.array([-smaller.span.rank, smaller.deviance])
+        return np.array([-smaller.rank, smaller.deviance])
 
     terms, (df, gain) = anova.shares(kind, design, refit, 2)
     gain = np.where(df > 0, np.maximum(gain, 0), 0.0)

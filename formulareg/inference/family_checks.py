@@ -32,7 +32,9 @@ def findings(
         found = [_separation(solution), _link(fit)]
         if not np.isnan(z := overdispersion(rows, solution)):
             found.append(_dispersion(z, solution, fit.df_resid, robust))
-        if family.name in ("poisson", "negative_binomial") and not solution.fractional:
+        if family.name in ("poisson", "negative_binomial") and not (
+            solution.fractional or fit.absorbed
+        ):
             found.append(_zeros(rows, solution))
         if family.name == "binomial":
             found.append(_calibration(rows, solution))
@@ -55,7 +57,8 @@ def _separation(solution: GlmSolution) -> Finding:
 
 def _link(fit: Fit) -> Finding:
     """RESET on the working rows is Pregibon's link test, as a score test."""
-    found = checks.curvature(fit.rows, fit.solution, fit.rows.gather(fit.solution.fitted))
+    rows, solution = (fit.absorbed or fit).rows, (fit.absorbed or fit).solution
+    found = checks.curvature(rows, solution, rows.gather(solution.fitted))
     advice = "The residuals bend with the linear predictor. Try a spline, an interaction or a link."
     return replace(found, message=advice) if found.flagged else found
 
@@ -78,7 +81,7 @@ def overdispersion(rows: Rows, solution: GlmSolution) -> float:
 
     excess, variance, spread = rows.total(sums)
     # Fitting takes a share of the variance out of the residuals: the mean leverage.
-    excess += variance * solution.remaining_span.rank / (rows.nobs - solution.n_separated)
+    excess += variance * solution.remaining_rank / (rows.nobs - solution.n_separated)
     return float(excess / np.sqrt(spread or np.nan))
 
 

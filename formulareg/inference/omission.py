@@ -18,7 +18,6 @@ from formulareg.numerics.absorbing.crossing import sizes_of
 from formulareg.numerics.absorbing.within import absorb
 from formulareg.numerics.arrays import Bools, Floats, to_dense
 from formulareg.numerics.blocks import Block, concatenate
-from formulareg.numerics.factorisation import factorise
 from formulareg.numerics.folds import scrambled
 from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.instruments import Columns
@@ -69,9 +68,7 @@ def _lost(fit: Fit, rows: Rows, way: int, first: np.uint64, last: np.uint64) -> 
         return block.w * ((keys < first) | (keys > last))
 
     kept, rest = (~fit.solution.span.aliased).nonzero()[0], rows.reweighted(weights)
-    within = absorb(rest)[0]
-    made_of = within.norms + fit.absorbed.within.norms[kept]
-    dependences = factorise(within(rest), made_of=made_of).span.dependences
+    dependences = absorb(rest).factorise(rest, fit.absorbed.within.norms[kept]).span.dependences
     vectors = np.empty((len(kept), 0)) if dependences is None else to_dense(dependences.vectors)
     shares = np.abs(vectors) / np.sqrt(fit.solution.inverse.diagonal(kept))[:, None]
     largest = shares.max(axis=0)

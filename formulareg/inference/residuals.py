@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import special
 
 from formulareg.inference.deviance import dispersion
-from formulareg.inference.leverage import slack
+from formulareg.inference.fit import Fit
+from formulareg.inference.leverage import leverages, slack
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.families import Binomial, theta_of
@@ -32,15 +34,16 @@ def scaled_residuals(solution: GlmSolution, block: Block) -> Floats:
     return np.array([np.copysign(np.sqrt(squares), pearson), pearson, weight])
 
 
-def influence(rows: Rows, solution: GlmSolution, df_resid: float) -> dict[str, Floats]:
-    """Williams's one-step deletion diagnostics, as in R. They are NaN for a separated row."""
+def influence(rows: Rows, solution: GlmSolution, fit: Fit) -> dict[str, Floats]:
+    """Williams's one-step deletion diagnostics, as in R. They are NaN for a separated row.
 
-    def measures(block: Block) -> Floats:
-        deviance, pearson, weight = scaled_residuals(solution, block)
-        leverage = np.where(weight > 0, weight * solution.inverse.of_rows(block), np.nan)
-        return np.array([deviance, pearson, leverage])
-
-    deviance, pearson, leverage = rows.gather(measures)
+    `fit` is the working fit.
+    """
+    deviance, pearson, weight = rows.gather(partial(scaled_residuals, solution))
+    levered, df_resid = fit.with_leverages(), fit.df_resid
+    columns = rows if solution.within is None else solution.within(rows)
+    variances = columns.gather(lambda b: leverages(levered, replace(b, weights=None, freq=None)))
+    leverage = np.where(weight > 0, weight * variances, np.nan)
     free, scale = slack(leverage), dispersion(solution, df_resid, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):
         without = np.maximum(solution.deviance - deviance**2 / free, 0) / (df_resid - 1 or np.nan)
@@ -49,7 +52,7 @@ def influence(rows: Rows, solution: GlmSolution, df_resid: float) -> dict[str, F
             "leverage": np.clip(leverage, 0, 1),
             "standard_resid": deviance / np.sqrt(scale * free),
             "student_resid": student / np.sqrt(without if solution.family.fits_dispersion else 1),
-            "cooks_d": (pearson / free) ** 2 * leverage / (scale * solution.remaining_span.rank),
+            "cooks_d": (pearson / free) ** 2 * leverage / (scale * solution.remaining_rank),
             "dffits": deviance * np.sqrt(np.abs(leverage) / without) / free,
         }
 

@@ -16,7 +16,7 @@ from formulareg.design.filling import filled
 from formulareg.design.levels import Seen, level_numbers
 from formulareg.design.schema import Schema
 from formulareg.design.variables import Values, factor_column
-from formulareg.errors import DataError, did_you_mean, listing
+from formulareg.errors import DataError, did_you_mean, listing, warn
 from formulareg.formula.categories import Categories
 from formulareg.inference.changes import Change, Sample
 from formulareg.inference.differences import shifted, smooth_steps
@@ -85,6 +85,12 @@ def slopes(
     if uncertainty is None:
         return pd.DataFrame({"estimate": estimates}, index=index)
     errors = standard_errors(uncertainty.covariance.of_rows(gradients))
+    if solution.effects is not None and not solution.family.is_linear:
+        unknown[:] = True
+        warn(
+            "Through a link, the error of a slope needs every level's error, which absorbing does "
+            "not give, so it is NaN. Write the absorbed factors among the terms, as in + C(group)."
+        )
     errors = np.where(unknown, np.nan, errors)
     return uncertainty.table(estimates, errors, alpha, index, uncertainty.df_of(means[:, :-2]))
 

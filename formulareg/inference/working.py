@@ -84,12 +84,14 @@ def as_least_squares(solution: GlmSolution) -> LeastSquaresSolution:
         ssr=solution.pearson_chi2,
         perfect=solution.perfect,
         centred_tss=None,
+        effects=solution.effects,
+        within=solution.within,
     )
 
 
 def working_fit(rows: DesignRows, output: int, solution: GlmSolution) -> Fit:
     under, design = partial(WorkingRows, rows, output, solution), rows.schema.design
-    return Fit(design, under(design), as_least_squares(solution), under)
+    return Fit.solved(design, under(design), as_least_squares(solution), under)
 
 
 def uncertainty(fit: Fit, solution: GlmSolution, cov_type: str, lags: int | None) -> Uncertainty:

@@ -87,7 +87,7 @@ class Family(ABC):
         """1 or -1 where a row's likelihood rises for ever as η goes that way, and otherwise 0."""
         return -1.0 * (y == 0)
 
-    def starting_means(self, y: Floats, average: float) -> Floats:
+    def starting_means(self, y: Floats, average: Floats | float) -> Floats:
         return (np.maximum(y, 0) + average) / 2
 
 
@@ -128,7 +128,7 @@ class Binomial(Family):
     def sides(self, y: Floats) -> Floats:
         return 1.0 * (y == 1) - (y == 0)
 
-    def starting_means(self, y: Floats, average: float) -> Floats:
+    def starting_means(self, y: Floats, average: Floats | float) -> Floats:
         return (y + 0.5) / 2
 
 

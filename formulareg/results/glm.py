@@ -40,7 +40,7 @@ class GlmResult(RobustResult[GlmSolution]):
     @figure("Null deviance", 2, saved=True)
     def null_deviance(self) -> float:
         """That of the offset and the intercept, if the formula has them, as in R."""
-        intercept = self.record.schema.layout.intercept
+        intercept = self.record.schema.layout.intercept or self._solution.effects is not None
         return deviance.null_fit(self.record.rows, self._family, intercept)[1]
 
     @figure("Pearson χ²", 2)
@@ -55,7 +55,7 @@ class GlmResult(RobustResult[GlmSolution]):
     @figure("Residual df")
     def df_resid(self) -> float:
         """Of the rows that are not separated."""
-        return self.nobs - self.n_separated - self._solution.remaining_span.rank
+        return self.nobs - self.n_separated - self._solution.remaining_rank
 
     @figure("Rows separated")
     def n_separated(self) -> int:
@@ -190,7 +190,7 @@ class GlmResult(RobustResult[GlmSolution]):
         return family_checks.overdispersion(self.record.rows, self._solution)
 
     def _influence(self, rows: Rows) -> dict[str, Floats]:
-        return residuals.influence(rows, self._solution, self.df_resid)
+        return residuals.influence(rows, self._solution, self._fit)
 
     def _findings(self) -> list[Finding]:
         rows, output = self.record.training.rows, self.record.output
@@ -202,7 +202,7 @@ class GlmResult(RobustResult[GlmSolution]):
         if residuals.has_tails(solution):
             areas = residuals.tail_areas(rows, solution, self.scale)
             scaled, name = residuals.quantile_residuals(areas), "quantile residual"
-        raw, rank = rows.gather(solution.residuals), solution.remaining_span.rank
+        raw, rank = rows.gather(solution.residuals), solution.remaining_rank
         return Diagnosis(raw, name=name, influence=found, rank=rank, scaled=scaled)
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
@@ -253,7 +253,7 @@ class GaussianResult(LeastSquaresResult):
     @figure("Null deviance")
     def null_deviance(self) -> float:
         uncentred = self._risk.spread + self._risk.weight * self._risk.mean**2
-        return self._null_ssr if self.record.schema.layout.intercept else uncentred
+        return self._null_ssr if self._solution.centred_tss is not None else uncentred
 
     @figure("Pseudo-R²")
     def prsquared(self) -> float:

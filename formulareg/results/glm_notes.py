@@ -60,6 +60,12 @@ def separation(record: Record[GlmSolution]) -> list[str]:
     kinds = {"+inf": limits > 0, "-inf": limits < 0, "undetermined": np.isnan(limits)}
     named = [f"{listing(record.names[each])}: {kind}" for kind, each in kinds.items() if each.any()]
     rows = counted(solution.n_separated, "row")
+    if not named:
+        return [
+            f"Separation: the absorbed factors predict {rows} perfectly, as in a level whose "
+            "responses are all zero, so some effects are infinite. The coefficients are those of "
+            "the remaining rows."
+        ]
     return [
         f"Separation: {rows} can be predicted perfectly, so some coefficients have no finite "
         f"estimate ({'; '.join(named)}). The others are those of the remaining rows. For finite "

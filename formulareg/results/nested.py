@@ -46,7 +46,7 @@ def deviance_tests(
             "These fits differ in family or link, so they are not nested. See their aic."
         )
     df_resid = [
-        r.tally.nobs - s.n_separated - s.remaining_span.rank
+        r.tally.nobs - s.n_separated - s.remaining_rank
         for r, s in zip(records, solutions, strict=True)
     ]
     deviances = np.array([each.deviance for each in solutions])

@@ -29,6 +29,7 @@ from formulareg.numerics.blocks import Grouping
 from formulareg.numerics.covariance import Covariance, LevelCovariance
 from formulareg.record import Search
 from formulareg.solvers import descent, glm, knn, penalised, quantile
+from formulareg.solvers.glm.absorbed_separation import LevelSeparation
 from formulareg.solvers.instruments import InstrumentedSolution
 from formulareg.solvers.knn.space import Coordinates
 from formulareg.solvers.knn.training import Training
@@ -96,6 +97,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "negative_binomial": (families.NegativeBinomial, _keys("name link theta")),
     "response": (Response, _VARIABLE | _keys("family levels")),
     "separation": (glm.Separation, _keys("directions")),
+    "level_separation": (LevelSeparation, _keys("directions cells orders moves rank")),
     "glm": (
         glm.GlmSolution,
         _LINEAR
@@ -188,4 +190,5 @@ FIGURES: dict[str, str] = {
     "overdispersion": "_overdispersion",
     "null_deviance": "null_deviance",
     "instrument_tests": "_tests",
+    "trials": "_trials",
 }

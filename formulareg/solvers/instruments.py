@@ -104,7 +104,8 @@ def solve(rows: Rows, options: object = None) -> list[LeastSquaresSolution]:
     layout, width = rows.layout, rows.layout.width
     if layout.instruments is None or layout.endogenous is None:
         return least_squares.solve(rows)
-    within, equations = absorb(_joint(rows)) if layout.absorbed else (None, None)
+    absorbed = absorb(_joint(rows)) if layout.absorbed else None
+    within, equations = (absorbed.within, absorbed.equations) if absorbed else (None, None)
     stages = Stages(width, layout.endogenous, within)
     joint = stages.joint(rows)
     norms = np.zeros(joint.layout.width) if within is None else within.norms[: -layout.outputs]

@@ -56,14 +56,14 @@ Solved = TypeVar("Solved", bound=LeastSquaresSolution)
 
 def solve(rows: Rows, options: LeastSquaresOptions | None = None) -> list[LeastSquaresSolution]:
     """Minimise Σw(y - Xb)² for each output."""
-    return solve_absorbed(rows) if rows.layout.absorbed else solve_factored(rows, factorise(rows))
+    return _solve_absorbed(rows) if rows.layout.absorbed else solve_factored(rows, factorise(rows))
 
 
-def solve_absorbed(rows: Rows, rank: Rank | None = None) -> list[LeastSquaresSolution]:
-    """By Frisch, Waugh and Lovell's theorem. A caller that only reweights may know the rank."""
-    (within, equations), width = absorb(rows), rows.layout.width
-    left, rank = within(rows), rank or Rank.of(equations)
-    factorisation = factorise(left, made_of=within.norms[:width])
+def _solve_absorbed(rows: Rows) -> list[LeastSquaresSolution]:
+    """By Frisch, Waugh and Lovell's theorem."""
+    found, width = absorb(rows), rows.layout.width
+    within, equations, factorisation = found.within, found.equations, found.factorise(rows)
+    left, rank = within(rows), Rank.of(equations)
     solutions = []
     for output, solution in enumerate(solve_factored(left, factorisation), width):
         own = (

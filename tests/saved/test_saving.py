@@ -54,7 +54,7 @@ def test_every_field_has_a_key(kind):
 
 def test_every_figure_has_a_name():
     classes = [each.result for m in METHODS.values() for each in (m, m.with_family or m)]
-    classes += METHODS["ols"].with_bars.values()
+    classes += [*METHODS["ols"].with_bars.values(), *METHODS["glm"].with_family.with_bars.values()]
     facts = {name for cls in classes for name, each in cls.figures().items() if each.saved}
     assert facts == set(records.FIGURES.values())
 

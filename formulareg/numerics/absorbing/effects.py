@@ -39,12 +39,7 @@ class FixedEffects:
         cls, within: Within, equations: Equations, rank: Rank, mixture: Floats, span: Span
     ) -> FixedEffects:
         """The effects in a mixture, (s,), of the columns that were absorbed."""
-        counts = equations.crossing.counts
-
-        def mixed(weights: Floats) -> list[Floats]:
-            effects = [each @ weights for each in within.effects]
-            effects[0] += within.shift @ weights
-            return effects
+        counts, mixed = equations.crossing.counts, within.effects_in
 
         def padded(effects: Sequence[Floats]) -> tuple[Floats, ...]:
             means = (a @ b / b.sum() for a, b in zip(effects, counts, strict=True))
@@ -60,12 +55,12 @@ class FixedEffects:
 
     def __call__(self, block: Block) -> Floats:
         """(m,) The sum of each row's effects."""
-        return np.asarray(_sums(self.values, self._places(block)))
+        return np.asarray(_sums(self.values, places_of(self.cells, block)))
 
     def off_span(self, block: Block, span: Span) -> Bools:
         """(m,) The rows with an empty cell, levels that are not connected, or aliased columns that
         differ from what the other columns and the factors make them."""
-        places, off = self._places(block), np.zeros(len(block), dtype=bool)
+        places, off = places_of(self.cells, block), np.zeros(len(block), dtype=bool)
         for known, own, cells in zip(self.known, places, block.cells, strict=False):
             off |= ~known.take(own) | ((own == AVERAGE) & (cells != AVERAGE))
         off |= np.abs(_sums(self.null, places)) > UNDETERMINED
@@ -76,13 +71,15 @@ class FixedEffects:
             off |= (broken > OFF_SPAN * (terms + 1)) | (on_empty_columns > 0)
         return off
 
-    def _places(self, block: Block) -> list[Ints]:
-        places = list(block.cells[: len(self.cells)])
-        for at, known in enumerate(self.cells):
-            if known is not None:
-                found = known.searchsorted(places[at])
-                places[at] = np.where(known.take(found, mode="clip") == places[at], found, AVERAGE)
-        return places
+
+def places_of(cells: Cells, block: Block) -> list[Ints]:
+    """Each row's entry in the arrays of each factor."""
+    places = list(block.cells[: len(cells)])
+    for at, known in enumerate(cells):
+        if known is not None:
+            found = known.searchsorted(places[at])
+            places[at] = np.where(known.take(found, mode="clip") == places[at], found, AVERAGE)
+    return places
 
 
 def _sums(effects: Sequence[Floats], places: Sequence[Ints]) -> Floats | float:

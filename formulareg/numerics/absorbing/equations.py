@@ -56,7 +56,7 @@ class Equations:
             (i, j): crossing.table(self.others[i], self.others[j])
             for i, j in combinations(range(len(self.others)), 2)
         }
-        self.slow = self.size <= FEW_LEVELS
+        self.smallest, self.struggled = [self.largest, *self.others][-1], False
 
     def solve(self, sums: Sequence[Floats], errors: Floats) -> list[Floats]:
         """Some solution. `errors`, (s,), is what may be left of each fit D a, as a squared norm."""
@@ -72,11 +72,11 @@ class Equations:
 
     def _solve(self, right: Floats, errors: Floats) -> Floats:
         solution = np.zeros(right.shape)
-        if not self.slow:
+        if self.size > FEW_LEVELS and not self.struggled:
             diagonal = partial(np.multiply, _reciprocal(self.totals)[:, None])
             if _descend(self._times, diagonal, solution, right, errors, QUICK_STEPS):
                 return solution
-            self.slow = True
+            self.struggled = True
         times, precondition = self._factorised
         steps = 1000 + 2 * self.size  # Without rounding, M would always do.
         if not _descend(times, precondition, solution, right, errors, steps):

@@ -33,7 +33,7 @@ class Rank:
         if len(others) > 1:
             if crossing.weights is not None:
                 equations = Equations(Crossing(crossing.sizes, crossing.codes))
-            null = _beyond_pairs(equations, generator)
+            null = beyond_pairs(equations, generator)
             if max(np.abs(each).max() for each in null) > UNDETERMINED:
                 exact = equations.size <= DENSE_LEVELS
                 value = present + equations.inverse[1] if exact else _bound(crossing)
@@ -46,7 +46,7 @@ class Rank:
         return cls(value, exact, () if connected else tuple(null))
 
 
-def _beyond_pairs(equations: Equations, generator: np.random.Generator) -> list[Floats]:
+def beyond_pairs(equations: Equations, generator: np.random.Generator) -> list[Floats]:
     """Random effects less the fit to their sums: zero, unless there are further dependences."""
     crossing = equations.crossing
     drawn = [generator.normal(size=size) for size in crossing.sizes]

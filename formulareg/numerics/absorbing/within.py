@@ -21,8 +21,14 @@ from formulareg.numerics.arrays import (
 )
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.cholesky import ordered_cholesky
-from formulareg.numerics.factorisation import ROUNDING, SMALLEST_VALUE
-from formulareg.numerics.gram import MAX_DIRECT_COLUMNS
+from formulareg.numerics.factorisation import (
+    ROUNDING,
+    SMALL_JOB_CELLS,
+    SMALLEST_VALUE,
+    Factorisation,
+    factorise,
+)
+from formulareg.numerics.gram import MAX_DIRECT_COLUMNS, Basis, Gram
 from formulareg.numerics.rows import Rows
 
 SOLVED_TO = 1e-11  # Of a column's spread, as the error in its fit by the factors.
@@ -49,6 +55,12 @@ class Within:
         change = partial(_within, layout, self.shift, self.effects)
         return renumbered(rows, self.cells).map(change, layout)
 
+    def effects_in(self, mixture: Floats) -> list[Floats]:
+        """Those of a mixture, (s,), of the columns. The first factor's take in the shift."""
+        effects = [each @ mixture for each in self.effects]
+        effects[0] += self.shift @ mixture
+        return effects
+
     def only(self, columns: Ints) -> Within:
         effects = [each.take(columns, axis=1) for each in self.effects]
         return Within(
@@ -59,33 +71,58 @@ class Within:
         )
 
 
-def absorb(rows: Rows) -> tuple[Within, Equations]:
-    """Fit each column by the absorbed factors. One pass, unless a column is nearly lost."""
+@dataclass(frozen=True, eq=False)
+class Absorption:
+    """A `Within`, and what finding it has shown on the way."""
+
+    within: Within
+    equations: Equations
+    explained: Floats  # (s,) Each shifted column's sum of squares that the factors fit.
+    gram: Gram | None  # Of what is left, if the difference of two has kept enough digits.
+
+    def factorise(self, rows: Rows, made_of: Floats | float = 0.0) -> Factorisation:
+        """Of what is left of the rows that were absorbed."""
+        left = self.within(rows)
+        start = Basis(left.layout, np.zeros(len(self.explained))), self.gram
+        return factorise(left, False, start, made_of + self.within.norms[: left.layout.width])
+
+
+def central_values(rows: Rows) -> Floats:
+    """(s,) A middling value of each column, so that a constant one becomes exactly zero."""
     layout, head = rows.layout, rows.head()
-    rows, cells = numbered(rows)
-    _check_size(layout, sum(sizes_of(rows)))
     shift = np.zeros(layout.width + layout.outputs)
-    # A value of the column, so that a constant one becomes exactly zero.
-    shift[[*layout.dense, *range(layout.width, len(shift))]] = np.sort(head.table)[
-        :, len(head) // 2
-    ]
+    held = [*layout.dense, *range(layout.width, len(shift))]
+    shift[held] = np.sort(head.table)[:, len(head) // 2]
+    return shift
+
+
+def absorb(rows: Rows, shift: Floats | None = None) -> Absorption:
+    """Fit each column by the absorbed factors. One pass, unless a column is nearly lost."""
+    shift = central_values(rows) if shift is None else shift
+    rows, cells = numbered(rows)
+    _check_size(rows.layout, sum(sizes_of(rows)))
     sums = _Sums.of(rows, shift, ())
     equations = Equations(Crossing.joined(sums.entries.parts))
-    squares, total = sums.products.diagonal(), sums.by_level[0].sum(axis=1)
+    squares, total = sums.products.diagonal(), sums.by_level[equations.smallest].sum(axis=1)
     refuse_overflow(squares)
-    if ((squares < SMALLEST_VALUE**2) & sums.by_level[0].any(axis=1)).any():
+    if (tiny := squares < SMALLEST_VALUE**2).any() and sums.by_level[0][tiny].any():
         raise DataError("Squares of the data underflow. Rescale columns below 1e-140.")
-    weight = equations.crossing.totals[0].sum()
+    weight = float(equations.crossing.totals[0].sum())
     spreads = np.maximum(squares - total**2 / weight, 0)
     norms = np.sqrt(spreads + weight * (shift + total / weight) ** 2)
     effects = equations.solve([each.T for each in sums.by_level], SOLVED_TO**2 * squares)
     found = Within(cells, shift, effects, spreads, norms)
-    left = sums.products - sum(a @ b for a, b in zip(sums.by_level, effects, strict=True))
+    explained = np.sum([a @ b for a, b in zip(sums.by_level, effects, strict=True)], axis=0)
+    left = sums.products - (explained + explained.T) / 2
     scale = np.where(squares > 0, squares, np.inf) ** -0.5
     inverse = ordered_cholesky(left * scale * scale[:, None])[1]
     growth = np.einsum("ij,ij->j", inverse, inverse)[squares > 0]
-    strong = ((growth > 0) & (growth < 1 / WEAK)).all()
-    return found if strong else _refined(found, rows, equations), equations
+    if not ((growth > 0) & (growth < 1 / WEAK)).all():
+        return Absorption(_refined(found, rows, equations), equations, explained.diagonal(), None)
+    # A second pass would give every digit, and so a small job takes it.
+    trusted = sums.size * len(shift) > SMALL_JOB_CELLS and not equations.struggled
+    gram = Gram(sums.size, weight, 1.0, left) if trusted else None
+    return Absorption(found, equations, explained.diagonal(), gram)
 
 
 def _refined(found: Within, rows: Rows, equations: Equations) -> Within:
@@ -142,7 +179,7 @@ class _Sums:
     """What a pass finds of the columns."""
 
     def __init__(self, count: int, sizes: tuple[int, ...], merging: bool) -> None:
-        self.products = np.zeros((count, count))
+        self.size, self.products = 0, np.zeros((count, count))
         self.by_level = [np.zeros((count, size)) for size in sizes]
         self.entries = Entries(sizes, merging)  # Only before there are effects.
 
@@ -163,12 +200,14 @@ class _Sums:
 
     def add(self, block: Block, table: Floats) -> None:
         weighted = table if block.weights is None else table * block.weights
+        self.size += len(block)
         self.products += self_products(table) if weighted is table else weighted @ table.T
         for totals, codes in zip(self.by_level, block.cells, strict=False):
             for total, column in zip(totals, weighted, strict=True):
                 np.add.at(total, codes, column)
 
     def merge(self, other: _Sums) -> _Sums:
+        self.size += other.size
         self.products += other.products
         for ours, theirs in zip(self.by_level, other.by_level, strict=True):
             ours += theirs

@@ -51,16 +51,16 @@ class Quadratic(Point):
 
 
 @dataclass
-class _Sums:
+class Sums:
     deviance: float = 0.0
     weight: float = 0.0
     closest: float = np.inf
     squares: Floats | float = 0.0  # Of each column, where the cross-products do not tell them.
 
-    def __add__(self, other: _Sums) -> _Sums:
+    def __add__(self, other: Sums) -> Sums:
         closest = min(self.closest, other.closest)
         squares = self.squares + other.squares
-        return _Sums(self.deviance + other.deviance, self.weight + other.weight, closest, squares)
+        return Sums(self.deviance + other.deviance, self.weight + other.weight, closest, squares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Likelihood:
         eta = block.plus_offset(block.dot(coef))
         return eta if block.weights is None else np.where(block.weights > 0, eta, 1.0)
 
-    def working(self, coef: Floats, block: Block, sums: _Sums | None = None) -> Block:
+    def working(self, coef: Floats, block: Block, sums: Sums | None = None) -> Block:
         y, eta = block.y[0], self.predictor(coef, block)
         with np.errstate(all="ignore"):  # A trial may go anywhere. Its deviance then tells.
             working = working_block(block, self.family.derivatives(y, eta, self.observed))
@@ -88,8 +88,8 @@ class Likelihood:
                     sums.closest = squares.min(initial=sums.closest, where=at_bound)
         return working
 
-    def _fold(self, coef: Floats, basis: Basis, blocks: Iterator[Block]) -> tuple[Gram, _Sums]:
-        sums = _Sums()
+    def _fold(self, coef: Floats, basis: Basis, blocks: Iterator[Block]) -> tuple[Gram, Sums]:
+        sums = Sums()
 
         def working(block: Block) -> Block:
             block = self.working(coef, block, sums)

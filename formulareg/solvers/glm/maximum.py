@@ -9,6 +9,8 @@ from functools import partial
 import numpy as np
 
 from formulareg.errors import ConvergenceError
+from formulareg.numerics.absorbing.effects import FixedEffects
+from formulareg.numerics.absorbing.within import Within
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block
@@ -37,6 +39,8 @@ class Maximum:
     span: Span  # Of all the rows.
     separation: Separation | None
     theta_error: float | None  # Where theta is fitted.
+    effects: FixedEffects | None = None  # Of any absorbed factors, in the rows that remain.
+    within: Within | None = None  # Of their working rows.
 
 
 def maximise(rows: Rows, family: Family) -> Maximum:
@@ -51,7 +55,7 @@ def maximise(rows: Rows, family: Family) -> Maximum:
         likelihood = replace(likelihood, rows=anchored)
         point = _from(likelihood, np.zeros(len(anchor)), point.factorisation.basis)
     if fits_theta:
-        likelihood, point, theta_error = _with_theta(likelihood, point)
+        likelihood, point, theta_error = with_theta(likelihood, point)
     if not likelihood.family.canonical:
         expected = replace(likelihood, observed=False).at(point.end, point.factorisation.basis)
         assert expected is not None
@@ -96,7 +100,7 @@ def _anchored(anchor: Floats, block: Block) -> Block:
     return replace(block, offset=block.plus_offset(high[0]) + low[0])
 
 
-def _with_theta(likelihood: Likelihood, point: Quadratic) -> tuple[Likelihood, Quadratic, float]:
+def with_theta(likelihood: Likelihood, point: Quadratic) -> tuple[Likelihood, Quadratic, float]:
     """From Poisson's fit, the root of the profile score of log theta, and theta's error."""
 
     def total(measure: partial[Floats], coef: Floats) -> Floats:

@@ -43,19 +43,19 @@ class Separation:
 
     def limits(self, block: Block) -> Floats:
         """(m,) What running away adds to each row's η: 0, ±inf, or NaN if directions disagree."""
-        return _limits(cone.product(block.to_sparse(), self.directions))
+        return limits_of(cone.product(block.to_sparse(), self.directions))
 
     @property
     def coefficient_limits(self) -> Floats:
         """(p,) The same for each coefficient."""
-        return _limits(self.directions)
+        return limits_of(self.directions)
 
     def remaining(self, rows: Rows) -> Rows:
         """The rows, with no weight on those that are predicted perfectly."""
         return rows.reweighted(lambda block: block.w * (self.limits(block) == 0))
 
 
-def _limits(moves: Matrix) -> Floats:
+def limits_of(moves: Matrix) -> Floats:
     rises, falls = (moves > 0).sum(axis=1) > 0, (moves < 0).sum(axis=1) > 0
     return np.array([0, np.inf, -np.inf, np.nan])[rises + 2 * falls]
 
@@ -129,12 +129,12 @@ def search(
     if not directions.nnz:
         return None, point.end
     separation = Separation(directions)
-    if whole.rows.total(partial(_misled, whole, separation)):
+    if whole.rows.total(partial(misled, whole, separation)):
         raise too_near_separation()
     return separation, point.end
 
 
-def _misled(likelihood: Likelihood, separation: Separation, block: Block) -> int:
+def misled(likelihood: Likelihood, separation: Separation, block: Block) -> int:
     """How many rows would run away from their response, as where rounding decided a tie."""
     signs = np.sign(separation.limits(block))
     return int(((signs != 0) & (signs != likelihood.family.sides(block.y[0]))).sum())

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from formulareg.numerics.absorbing.within import Within
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Bools, Floats, Matrix, sparse
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.families import Binomial, Family
 from formulareg.numerics.rows import Rows
+from formulareg.solvers.glm import absorbed
+from formulareg.solvers.glm.absorbed_separation import LevelSeparation
 from formulareg.solvers.glm.maximum import maximise
 from formulareg.solvers.glm.separation import Separation
 from formulareg.solvers.solution import LinearSolution
@@ -33,6 +36,18 @@ class GlmSolution(LinearSolution):
     n_separated: int = 0
     theta_error: float | None = None  # Where theta is fitted.
     fractional: bool = False  # Whether some count, or number of successes, is not whole.
+    # How the working rows lose any absorbed factors.
+    within: Within | None = field(default=None, metadata={"saved": False})
+
+    @property
+    def rank(self) -> int:
+        if isinstance(self.separation, LevelSeparation):
+            return self.span.rank + self.separation.rank
+        return super().rank
+
+    @property
+    def remaining_rank(self) -> int:
+        return self.remaining_span.rank + (0 if self.effects is None else self.effects.rank)
 
     @property
     def estimates(self) -> Floats:
@@ -55,8 +70,11 @@ class GlmSolution(LinearSolution):
 
     def off_span(self, block: Block) -> Bools:
         if self.separation is None:
-            return self.span.excludes(block)
+            return super().off_span(block)
         limits = self.separation.limits(block)
+        if self.effects is not None:
+            unmoved = (limits == 0) & self.effects.off_span(block, self.remaining_span)
+            return np.isnan(limits) | unmoved
         unmoved = (limits == 0) & self.remaining_span.excludes(block)
         return self.span.excludes(block) | np.isnan(limits) | unmoved
 
@@ -69,7 +87,8 @@ class GlmSolution(LinearSolution):
         solution = super().mixed(mixing)
         if solution is None or self.separation is None:
             return solution
-        separation = Separation(sparse().csr_array(mixing @ self.separation.directions))
+        directions = sparse().csr_array(mixing @ self.separation.directions)
+        separation = replace(self.separation, directions=directions)
         return replace(solution, separation=separation, remaining_span=solution.span)  # type: ignore[call-arg]
 
 
@@ -80,11 +99,11 @@ def solve(rows: Rows, options: object, family: Family) -> list[GlmSolution]:
 
 def _solved(rows: Rows, family: Family) -> GlmSolution:
     fractional = not family.fits_dispersion and rows.total(partial(_fractions, family), max)
-    found = maximise(rows, family)
+    found = (absorbed.maximise if rows.layout.absorbed else maximise)(rows, family)
     point, separation, separated = found.point, found.separation, 0
     if separation is not None:
         separated = round(rows.total(lambda b: b.copies @ (separation.limits(b) != 0)))
-    rank = point.factorisation.span.rank
+    rank = point.factorisation.span.rank + (0 if found.effects is None else found.effects.rank)
     saturated = rank == rows.nobs - separated
     perfect = bool(saturated or point.pearson <= point.decrement + 16 * point.noise)
     return GlmSolution(
@@ -92,6 +111,8 @@ def _solved(rows: Rows, family: Family) -> GlmSolution:
         coef=found.coef,
         coef_remainder=found.remainder,
         span=found.span,
+        effects=found.effects,
+        within=found.within,
         inverse=Covariance.inverse_of(point.factorisation),
         deviance=0.0 if perfect else point.objective,
         pearson_chi2=0.0 if perfect else point.pearson,
