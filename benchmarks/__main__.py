@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from benchmarks import glm, growth, headline, interfaces, methods, shapes, sizes
+from benchmarks import glm, growth, headline, interfaces, methods, panels, shapes, sizes
 from benchmarks.timing import report
 
 SECTIONS = {
@@ -12,6 +12,7 @@ SECTIONS = {
     "Other ways in": interfaces.jobs,
     "The other methods through those ways": methods.jobs,
     "Generalised linear models": glm.jobs,
+    "Absorbed factors and instruments": panels.jobs,
     "Awkward shapes": shapes.jobs,
 }
 

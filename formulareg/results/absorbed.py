@@ -137,14 +137,14 @@ class AbsorbedGlmResult(Absorbing[GlmSolution], GlmResult):
             return []
         if self._family.name == "binomial":
             return [
-                f"The coefficients are biased away from zero, as each absorbed effect rests on only "
-                f"{each:.3g} rows or trials: by about {1 / max(each - 1, 1):.0%}, however many "
-                "levels there are. Least squares on the same formula has no such bias."
+                f"The coefficients are biased away from zero, as each absorbed effect rests on "
+                f"only {each:.3g} rows or trials: by about {1 / max(each - 1, 1):.0%}, however "
+                "many levels there are. Least squares on the same formula has no such bias."
             ]
         if self._solution.theta_error is not None:
             return [
-                f"θ is biased upwards, and classical errors downwards, as each absorbed effect rests "
-                f"on only {each:.3g} rows. family='poisson' with cluster= has no such bias."
+                f"θ is biased upwards, and classical errors downwards, as each absorbed effect "
+                f"rests on only {each:.3g} rows. family='poisson' with cluster= has no such bias."
             ]
         return []
 

@@ -20,10 +20,9 @@ INDEPENDENT = 1e-9  # Of a column of unit length, what the others must leave.
 
 def with_dummies(design: PeerDesign) -> PeerDesign:
     """The design with independent dummies that span any absorbed factors."""
-    cells = design.ours.take(slice(None)).cells
-    codes = [pd.factorize(each[design.repeats])[0] for each in cells]
-    if not codes:
+    if not design.ours.layout.absorbed:
         return design
+    codes = [pd.factorize(each)[0] for each in design.ours.take(design.repeats).cells]
     if len(design.y) * (levels := sum(each.max() + 1 for each in codes)) > MAX_CELLS:
         raise DataError(
             f"statsmodels would need {levels:,} dense dummies of {len(design.y):,} rows, past the "

@@ -64,7 +64,7 @@ def compare(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     units = dict(zip(x.columns, np.asarray(lengths), strict=True))
     errors, reason = _errors(result, design, theirs, kept)
     for place, name in enumerate(columns):
-        if np.isfinite(result.params[name]):
+        if np.isfinite(result.params.get(name, np.nan)):
             floor = 1e-7 * np.nan_to_num(theirs.bse[name]) / units[name]
             comparison.equal(
                 f"params {name}", result.params[name], theirs.params[name] / units[name], floor

@@ -21,14 +21,14 @@ KNN_QUERIES = 2000
 def compare_with_peer(result: Any, design: PeerDesign) -> Comparison:
     comparison = Comparison("scikit-learn" if result.model.method == "knn" else "statsmodels")
     comparison.equal("nobs", result.nobs, len(design.y))
-    ours = result.record.schema.design.names
+    ours, layout = result.record.schema.design.names, design.ours.layout
     if not ours.equals(design.x.columns):
         comparison.judge("columns", len(ours), design.x.shape[1], agrees=False)
         comparison.notes.append("These data give other columns than the fit has.")
-    elif design.ours.layout.absorbed or design.ours.layout.instruments:
+    elif result.record.solution.family.is_linear and (layout.absorbed or layout.instruments):
         bars.compare(result, design, comparison)
     else:
-        _PEERS[result.model.method](result, design, comparison)
+        _PEERS[result.model.method](result, bars.with_dummies(design), comparison)
     return comparison
 
 

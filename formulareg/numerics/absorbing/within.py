@@ -83,7 +83,7 @@ class Absorption:
     def factorise(self, rows: Rows, made_of: Floats | float = 0.0) -> Factorisation:
         """Of what is left of the rows that were absorbed."""
         left = self.within(rows)
-        start = Basis(left.layout, np.zeros(len(self.explained))), self.gram
+        start = Basis(left.layout, np.zeros(len(self.explained))), self.gram, None
         return factorise(left, False, start, made_of + self.within.norms[: left.layout.width])
 
 

@@ -1,4 +1,4 @@
-"""A likelihood with absorbed factors. Its coefficients are those of X, then every level's effect."""
+"""A likelihood with absorbed factors. Its coefficients are those of X, then each level's."""
 
 from __future__ import annotations
 
@@ -66,7 +66,10 @@ class AbsorbedLikelihood(Likelihood):
         gram, totals = factorisation.gram, found.equations.crossing.totals
         natural = sums.weight if self.family.link == "inverse" else gram.weight
         terms = float(coef**2 @ np.concatenate([factorisation.norms**2, *totals])) + natural
-        deviance, pearson = max(sums.deviance, 0.0), float(gram.matrix[-1, -1] + found.explained[-1])
+        deviance, pearson = (
+            max(sums.deviance, 0.0),
+            float(gram.matrix[-1, -1] + found.explained[-1]),
+        )
         noise = (4 * EPSILON) ** 2 * terms + (4 * SOLVED_TO) ** 2 * pearson
         rounding = DEVIANCE_ROUNDING * (deviance + natural) + EPSILON * terms
         return AbsorbedQuadratic(
@@ -100,7 +103,7 @@ class AbsorbedLikelihood(Likelihood):
                 np.add.at(sums[1], block.cells[largest], block.w)
             return sums
 
-        totals, weights = self.rows.reduce(by_level, np.add)
+        totals, weights = self.rows.reduce(by_level, lambda a, b: a + b)
         average = totals.sum() / weights.sum() or 1.0
         means = np.where(totals > 0, totals / np.where(weights > 0, weights, 1), average)
 

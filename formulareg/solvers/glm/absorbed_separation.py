@@ -106,9 +106,8 @@ def directions(
     Between them they move every suspect that any does, and each coefficient each way that it goes.
     """
     width, crossing = len(span.aliased), rest.equations.crossing
-    new = (
-        [] if span.dependences is None else (~whole.aliased[span.dependences.aliased]).nonzero()[0]
-    )
+    lost = np.empty(0, np.intp) if span.dependences is None else span.dependences.aliased
+    new = np.flatnonzero(~whole.aliased[lost])
     if suspects is None and not len(new):
         return np.zeros((width + sum(crossing.sizes), 0))
     design = sparse().csr_array((0, width + sum(crossing.sizes)))
@@ -130,7 +129,7 @@ def directions(
             break
         found.append(ray)
         tight &= ~loosened
-    goals = to_dense(null[of_columns[:width].any(axis=1).nonzero()[0]])
+    goals = to_dense(null[np.flatnonzero(of_columns[:width].any(axis=1))])
     drawn = np.random.default_rng(0).normal(size=(WITNESSES * bool(found), len(used)))
     for goal in (*goals, *-goals, *drawn):
         goal = goal / np.abs(goal).max()
@@ -148,7 +147,7 @@ def _with_dummies(block: Block, sizes: Sequence[int]) -> Matrix:
     return sparse().hstack([block.to_sparse(), *dummies], format="csr")
 
 
-def _of_columns(rest: Absorption, span: Span, chosen: Sequence[int] | Ints) -> Floats:
+def _of_columns(rest: Absorption, span: Span, chosen: Ints) -> Floats:
     """(p + cells, d) The dependences among the columns and the factors, with terms of size one."""
     within, crossing = rest.within, rest.equations.crossing
     null = np.zeros((len(span.aliased) + sum(crossing.sizes), len(chosen)))
