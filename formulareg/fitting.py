@@ -371,9 +371,13 @@ def design_matrices(
     *,
     missing: Literal["drop", "raise", "fill"] = "drop",
     env: Mapping[str, Any] | None = None,
+    time: str | None = None,
+    panel: str | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The responses and the design as DataFrames, with patsy's names and values."""
-    rows: DesignRows = training_rows(Model(formula, missing=missing, env=env).inputs(data))
+    rows: DesignRows = training_rows(
+        Model(formula, missing=missing, env=env, time=time, panel=panel).inputs(data)
+    )
     rows = without_empty_levels(rows) or rows
     schema, start = rows.schema, 0
     if schema.design.absorbed or schema.design.endogenous:

@@ -5,33 +5,24 @@ The column is named by the call's text, so all that follows sees one more input 
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from formulareg.design.crossing import refuse_crossing
 from formulareg.design.forms import Form
-from formulareg.design.frame import Roles, cluster_keys
-from formulareg.design.learning import Learner
-from formulareg.design.levels import Seen
+from formulareg.design.frame import cluster_keys
 from formulareg.design.steps import Step
-from formulareg.design.variables import Values, Variable, learn
+from formulareg.design.variables import Values, Variable
 from formulareg.errors import DataError
 from formulareg.formula.categories import Categories
-from formulareg.formula.evaluate import Evaluation
-from formulareg.formula.expression import LAGS, Expression, function_name
-from formulareg.formula.parse import Formula
 from formulareg.numerics.arrays import Ints
 from formulareg.sources.table import Source, Table
 from formulareg.sources.text import Header
 
 INDEX = "(index)"  # The time's column, where the table's own index serves.
-MOST_STEPS = 10**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,21 +68,6 @@ def with_index(table: Table) -> Table:
     return Table(table.columns | {INDEX: table.index.to_series()}, table.index)
 
 
-def lag_calls(expression: Expression, names: Mapping[str, Any]) -> list[ast.Call]:
-    """The outermost calls of our lag, lead and diff. The caller's own functions are not ours."""
-
-    def within(node: ast.AST) -> Iterator[ast.Call]:
-        name = getattr(getattr(node, "func", None), "id", "")
-        if isinstance(node, ast.Call) and name in LAGS and not callable(names.get(name)):
-            yield node
-        elif not isinstance(node, ast.Lambda | ast.ListComp | ast.GeneratorExp):
-            for child in ast.iter_child_nodes(node):
-                yield from within(child)
-
-    syntax = expression.syntax
-    return [] if LAGS.isdisjoint(syntax.free) else list(within(syntax.tree))
-
-
 def needs_memory() -> DataError:
     return DataError(
         "lag(), lead() and diff() need the rows in memory, and these data are read in chunks. "
@@ -99,98 +75,7 @@ def needs_memory() -> DataError:
     )
 
 
-def learn_lags(
-    formula: Formula, table: Table, names: Mapping[str, Any], roles: Roles, timeline: Timeline
-) -> tuple[Formula, Table, Timeline]:
-    """The formula that reads each lag as a column, and the table that has them."""
-    calendar, lags, columns = _Calendar(timeline, table), dict[str, Lag](), dict(table.columns)
-
-    def resolved(expression: Expression) -> Expression:
-        if not (calls := lag_calls(expression, names)):
-            return expression
-        code = None
-        for call in calls:
-            name, rows = expression.syntax.texts[call], Table(columns, table.index)
-            operand, steps = _arguments(expression, call, names)
-            learner, difference = Learner(roles.freq), name.startswith("diff")
-            variable, values = learn(
-                resolved(operand), rows, names, learner, difference, learner.partial_view
-            )
-            refuse_crossing({name: variable}, {name: values}, rows, names, roles)
-            parts = (
-                {name: 0}
-                if variable.width == 1
-                else {f"{name}[{n}]": n for n in range(variable.width)}
-            )
-            for column, part in parts.items():
-                lags[column] = Lag(variable, steps, difference, part)
-                columns[column] = calendar.column(lags[column], rows, _in_order(name, values))
-            code = _reassembled(list(parts), variable, values)
-            if code is not None and call is not expression.syntax.tree:
-                raise expression.origin.error(
-                    f"{name} has several columns or a contrast, so it must be a variable by "
-                    "itself. Put the lag inside, as in poly(lag(x), 2) or C(lag(g), Sum)."
-                )
-        known = [*expression.columns, *lags]
-        read = Expression.parse(code or expression.name, known, expression.origin)
-        return read if code is None else replace(read, name=expression.name, code=code)
-
-    expressions = {name: resolved(each) for name, each in formula.expressions.items()}
-    timeline = replace(timeline, lags=lags)
-    read = tuple(dict.fromkeys([*formula.columns, *timeline.columns, *lags]))
-    formula = replace(formula, expressions=expressions, columns=read)
-    return formula, Table(columns, table.index), timeline
-
-
-def _arguments(
-    expression: Expression, call: ast.Call, names: Mapping[str, Any]
-) -> tuple[Expression, int]:
-    """What is lagged, and by how many steps."""
-    function, origin = ast.unparse(call.func), expression.origin
-    texts = expression.syntax.arguments[call]
-    keywords = [each.arg for each in call.keywords]
-    if not call.args or len(texts) > 2 or keywords not in ([], ["k"]):
-        raise origin.error(f"Write {function}(x), or {function}(x, k=2) for two steps of time.")
-    operand, *rest = (Expression.parse(text, expression.columns, origin) for text in texts)
-    k: Any = 1
-    if rest:
-        no_rows = Table({}, pd.RangeIndex(0))
-        k = None if rest[0].columns else Evaluation(rest[0], no_rows, names, {}).run()
-    if not isinstance(k, Real) or k % 1 or abs(float(k)) > MOST_STEPS:
-        raise origin.error(
-            f"k must be one whole number of steps. For several, write {function}(x, 1) + "
-            f"{function}(x, 2)."
-        )
-    return operand, -int(float(k)) if function == "lead" else int(float(k))
-
-
-def _reassembled(columns: list[str], operand: Variable, values: Values) -> str | None:
-    """The code that makes a basis or a contrast of its lagged columns, where that takes any."""
-    quoted = ", ".join(f"Q({name!r})" for name in columns)
-    if operand.width > 1:
-        return f"cbind({quoted})"
-    if getattr(values.data, "contrast", None) is None:
-        return None
-    calls = (
-        node for node in ast.walk(operand.expression.syntax.tree) if isinstance(node, ast.Call)
-    )
-    call = next(
-        each for each in calls if function_name(each) == "C" and (each.args[1:] or each.keywords)
-    )
-    settings = [*call.args[1:2], *(each for each in call.keywords if each.arg != "levels")]
-    return f"C({', '.join([quoted, *map(ast.unparse, settings)])})"
-
-
-def _in_order(name: str, values: Values) -> Values:
-    """A factor with its distinct values in the order of its levels."""
-    if not isinstance(found := values.data, Categories):
-        return values
-    levels = list(Seen.of(found, None).levels(name))
-    numbers = np.append(pd.Index(levels, object).get_indexer_for(found.distinct), -1)
-    return replace(values, data=Categories(numbers[found.codes], levels))
-
-
-class _Calendar:
+class Calendar:
     """The rows of a table by unit and time."""
 
     def __init__(self, timeline: Timeline, table: Table) -> None:
@@ -291,7 +176,7 @@ class LaggedSource(Source):
         table = Table(dict(table.columns), table.index)
         for name in timeline.columns:
             self._conform(table, name, table.columns[name])
-        calendar = _Calendar(timeline, table)
+        calendar = Calendar(timeline, table)
         for name, lag in timeline.lags.items():
             lag.operand.require_row_wise(self.constants, "to predict new rows")
             values = lag.operand.on(table, self.constants)

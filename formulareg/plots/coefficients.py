@@ -43,7 +43,7 @@ def by_level(
         ax.vlines(places, values - margins, values + margins, color=colour, linewidth=2)
     if reference.any():
         ring = {"color": colour, "markerfacecolor": "white", "markersize": 7, "zorder": 4}
-        legend(ax, ax.plot(places[reference], values[reference], "o", label="reference", **ring))
+        ax.plot(places[reference], values[reference], "o", **ring)
     step = -(-len(places) // NAMED_LEVELS)
     named = slice(int(reference.argmax()) % step, None, step)
     replace(scale, levels=(scale.levels or ())[named]).mark(ax.xaxis, places[named])

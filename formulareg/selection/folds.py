@@ -29,8 +29,8 @@ def groups_of(candidates: Sequence[Candidate], usable: Bools, folds: Any, groups
         return None
     if groups is not None:
         return candidates[0].column(groups, "groups=")
-    if any(each.inputs.roles.forward for each in candidates):
-        return _times(candidates, usable)
+    if (forward := _times(candidates, usable)) is not None:
+        return forward
     found = []
     for each in candidates:
         ways = [each.table.columns[name] for name in each.inputs.roles.clusters]
@@ -50,8 +50,11 @@ def groups_of(candidates: Sequence[Candidate], usable: Bools, folds: Any, groups
     return found[0][1] if found else None
 
 
-def _times(candidates: Sequence[Candidate], usable: Bools) -> Forward:
+def _times(candidates: Sequence[Candidate], usable: Bools) -> Forward | None:
+    """None if no model has times, or if the rows have only one: they are a cross-section."""
     timed = [each for each in candidates if each.inputs.roles.forward]
+    if not timed:
+        return None
     columns = [each.table.columns[str(each.inputs.roles.time)] for each in timed]
     first, *others = (_time_ranks(usable, column) for column in columns)
     clustered = any(each.inputs.roles.clusters for each in candidates if each not in timed)
@@ -60,7 +63,7 @@ def _times(candidates: Sequence[Candidate], usable: Bools) -> Forward:
             "The models ask for different folds, by their time= or cluster=, and all must have "
             "the same. Give them the same time=, or pass groups= or fold labels."
         )
-    return Forward(columns[0])
+    return Forward(columns[0]) if first.any() else None
 
 
 def _time_ranks(usable: Bools, times: Any) -> Ints:
@@ -85,12 +88,7 @@ def make_folds(
     if not one_out:
         check_whole("The number of folds", folds, 2)
     if isinstance(groups, Forward):
-        if not (ranks := _time_ranks(usable, groups.times)).any():
-            raise DataError(
-                "Folds go forward in time, and every row has the same time. Leave time= out, or "
-                "pass groups= or fold labels."
-            )
-        return Folds.in_time(ranks, size if one_out else folds, freq)
+        return Folds.in_time(_time_ranks(usable, groups.times), size if one_out else folds, freq)
     if groups is not None:
         labels = _ranks(candidate, usable, groups, "groups=")
         if not one_out and folds < (count := int(labels.max()) + 1):

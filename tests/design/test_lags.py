@@ -16,6 +16,7 @@ from tests.timed import GAPPED, PANEL, SMALL, R, earlier
 D = GAPPED.assign(
     g=np.array(list("pqr"))[GAPPED.shuffled % 3], m=GAPPED.z.mask(GAPPED.shuffled == 1)
 )
+D["code"] = D.state.astype(str)
 BY_HAND = D.assign(lx=earlier(D, D.x), dz=D.z - earlier(D, D.z, 2))
 LAGGED, PLAIN = "y ~ lag(x) + diff(z, 2)", "y ~ lx + dz"
 
@@ -50,6 +51,7 @@ def test_lags_equal_fixests(formula):
         ("ifelse(is.na(lag(x)), 0, lag(x))", lambda: earlier(D, D.x).fillna(0)),
         ("I(x * lag(m > 1))", lambda: D.x * earlier(D, (D.m > 1).mask(D.m.isna()).astype(float))),
         ("lag(g)", lambda: earlier(D, D.g)),
+        ("C(lag(code))", lambda: earlier(D, D.code).astype("category")),
         ("C(lag(state))", lambda: earlier(D, D.state).astype("category")),
         ("lag(C(state))", lambda: earlier(D, D.state).astype("category")),
         ("lag(relevel(g, 'r'))", lambda: earlier(D, pd.Categorical(D.g, list("rpq")))),

@@ -33,6 +33,19 @@ def test_levels_are_in_order_with_the_reference_at_zero(terms, name):
     assert ax.lines[2].get_xydata().tolist() == [[-1, 0]]
 
 
+@pytest.mark.parametrize("treated", ["treated", "I(treated > 0)"])
+def test_the_chosen_reference_holds_where_another_level_is_aliased(treated, tmp_path):
+    term = f"{treated}:C(since, Treatment(-1))"
+    with pytest.warns(fr.FormularegWarning, match="Aliased"):
+        fr.fit(f"y ~ {term} | id + t", ROWS, cov_type="HC1").save(tmp_path / "model.json")
+    ax = fr.load(tmp_path / "model.json").plot_coefficients(term)
+    rows = ROWS.assign(since=ROWS.since.where(ROWS.treated > 0, -1))
+    expected = fr.fit("y ~ C(since, Treatment(-1)) | id + t", rows, cov_type="HC1")
+    drawn = expected.plot_coefficients("since")
+    assert_allclose(*(each.collections[0].get_segments() for each in (ax, drawn)), atol=1e-9)
+    assert "against -1" in " ".join(ax.get_title().split())
+
+
 def test_other_terms_and_calls():
     result = fr.fit("y ~ poly(x, 2) + C(since, Sum)", ROWS)
     assert result.plot_coefficients("since").lines[1].get_ydata().sum() == pytest.approx(0)

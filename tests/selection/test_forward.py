@@ -46,6 +46,13 @@ def test_with_few_periods_each_is_a_fold():
         assert_allclose(found.predictions, by_loop(found.model, GAPPED, 7))
 
 
+def test_a_single_period_is_a_cross_section():
+    timed = fr.cross_validate("y ~ x", SERIES.assign(t=1), time="t", method="lasso")
+    assert timed.mse == fr.cross_validate("y ~ x", SERIES, method="lasso").mse
+    chosen = fr.select("y ~ x + z", GAPPED, by="cv", time="t").best
+    assert fr.cross_validate(chosen, GAPPED).nobs == (GAPPED.t > 1).sum()
+
+
 def test_the_penalty_and_k_are_tuned_forward():
     for data in (SERIES, in_chunks(SERIES, 50)):
         lasso = fr.fit("y ~ x + g", data, "lasso", time="t", cluster="g", weights="w")
