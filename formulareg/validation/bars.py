@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.linalg import qr
 
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Floats, Ints
 from formulareg.validation import least_squares
 from formulareg.validation.comparison import Comparison
 from formulareg.validation.design import MAX_CELLS, PeerDesign
@@ -28,15 +28,16 @@ def with_dummies(design: PeerDesign) -> PeerDesign:
             f"statsmodels would need {levels:,} dense dummies of {len(design.y):,} rows, past the "
             f"limit of {MAX_CELLS:,} cells. Fit and validate a sample of the levels."
         )
-    dummies = _independent(np.hstack([pd.get_dummies(each, dtype=float) for each in codes]))
-    named = pd.DataFrame(dummies).add_prefix("(absorbed) ")
+    dummies = np.hstack([pd.get_dummies(each, dtype=float) for each in codes])
+    named = pd.DataFrame(dummies[:, independent(dummies)]).add_prefix("(absorbed) ")
     return replace(design, x=pd.concat([design.x, named], axis=1))
 
 
-def _independent(matrix: Floats) -> Floats:
+def independent(matrix: Floats) -> Ints:
+    """Columns that span them all."""
     lengths = np.linalg.norm(matrix, axis=0)
     upper, order = qr(matrix / np.where(lengths > 0, lengths, 1), mode="r", pivoting=True)
-    return matrix[:, np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > INDEPENDENT)])]
+    return np.sort(order[: np.count_nonzero(np.abs(upper.diagonal()) > INDEPENDENT)])
 
 
 def compare(result: Any, design: PeerDesign, comparison: Comparison) -> None:
@@ -47,9 +48,10 @@ def compare(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     y, weights, columns = design.y, design.weights, x.to_numpy()
     if block.instruments is not None:
         controls = x.drop(columns=design.x.columns[block.layout.endogenous], errors="ignore")
-        z = _independent(np.hstack([controls, block.instruments.to_dense()[design.repeats]]))
+        z = np.hstack([controls, block.instruments.to_dense()[design.repeats]])
         root = np.sqrt(weights)[:, None]
-        z = z * root / np.linalg.norm(z * root, axis=0)
+        z = z[:, independent(z)] * root
+        z /= np.linalg.norm(z, axis=0)
         coef = (stages := IV2SLS(y * root[:, 0], columns * root, z).fit()).params
         # IV2SLS has no robust errors. This regression has its coefficients and residuals.
         columns, residuals = stages.exog_hat / root, y - columns @ coef

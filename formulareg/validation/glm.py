@@ -9,7 +9,7 @@ import numpy as np
 from formulareg.inference.leverage import ALONE
 from formulareg.numerics.families import Binomial, Family, NegativeBinomial, Tweedie
 from formulareg.recipe import SERIAL
-from formulareg.validation import least_squares
+from formulareg.validation import bars, least_squares
 from formulareg.validation.comparison import Comparison
 from formulareg.validation.design import PeerDesign
 from formulareg.validation.least_squares import follow_time
@@ -60,7 +60,9 @@ def compare(result: Any, design: PeerDesign, comparison: Comparison) -> None:
             f"There is separation, and {_SEPARATED}. Its other figures are of the remaining rows."
         )
     columns = x.columns.difference(result.record.names[solution.remaining_span.aliased], False)
-    theirs = peer(columns, kept)
+    dummies = columns.difference(result.record.names, False)  # Of any absorbed factors.
+    spare = dummies.delete(bars.independent(x.loc[kept, dummies].to_numpy()))
+    theirs = peer(columns := columns.difference(spare, False), kept)
     units = dict(zip(x.columns, np.asarray(lengths), strict=True))
     errors, reason = _errors(result, design, theirs, kept)
     for place, name in enumerate(columns):
