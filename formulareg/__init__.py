@@ -14,7 +14,8 @@ from formulareg.errors import (
 )
 from formulareg.fitting import Model, design_matrices, fit, load
 from formulareg.plotting import plot_errors, plot_fits
-from formulareg.results.comparing import anova, table
+from formulareg.results.comparing import anova
+from formulareg.results.table import table
 from formulareg.selection import compare, cross_validate, select, split
 from formulareg.sources import csv_file, excel_file
 from formulareg.validation import validate

@@ -135,6 +135,11 @@ def our_name(name: object, known: Iterable[object]) -> str:
     return did_you_mean(text, slips, cutoff=0.75)
 
 
+def listed(names: str | Iterable[str]) -> list[str]:
+    """An argument that takes a name or several."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     """The first few items, quoted, and a count of the rest."""
     everything = items if isinstance(items, Sized) else list(items)

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from formulareg.design.schema import Schema
+from formulareg.design.variables import factor_column
 from formulareg.errors import DataError, FormulaError, did_you_mean, listing
 from formulareg.inference.uncertainty import Uncertainty, selector, standard_errors
 from formulareg.numerics.arrays import Floats, Ints, Matrix
@@ -67,20 +69,26 @@ def overall_f(solution: LinearSolution, uncertainty: Uncertainty, constant: Floa
 
 def test(
     hypotheses: str | Sequence[str],
-    names: pd.Index,
+    schema: Schema,
     solution: LinearSolution,
     uncertainty: Uncertainty,
 ) -> WaldTest:
     if not np.iterable(hypotheses) or not all(isinstance(each, str) for each in hypotheses):
         raise FormulaError("Write hypotheses as text, as in 'a = b' or ['a = 0', 'b + 2*c = 1'].")
     text = hypotheses if isinstance(hypotheses, str) else ", ".join(hypotheses)
-    columns, weights, targets = _read(text, names)
+    names, columns = schema.design.names, columns_of_terms(text, schema)
+    if len(columns := columns[~solution.span.aliased[columns]]) > MAX_JOINT:
+        raise DataError(f"{text} has over {MAX_JOINT:,} coefficients. Use anova() to test it.")
+    if len(columns):
+        weights, targets = np.eye(len(columns)), np.zeros(len(columns))
+    else:
+        columns, weights, targets = _read(text, names)
+        weights, targets = _independent(text, weights, targets)
     if (aliased := solution.span.aliased[columns]).any():
         raise DataError(
             f"{listing(names[columns[aliased]])} is aliased, so it has no coefficient to test. "
             "Remove the terms that it depends on."
         )
-    weights, targets = _independent(text, weights, targets)
     contrasts = weights @ selector(columns, len(names))
     estimate = contrasts @ solution.coef - targets
     errors = standard_errors(uncertainty.covariance.of_contrasts(contrasts).diagonal())
@@ -93,6 +101,22 @@ def test(
             "or use more clusters."
         )
     return WaldTest(text, statistic, df, float(f_tail(statistic, *df)), estimate, errors)
+
+
+def columns_of_terms(text: str, schema: Schema) -> Ints:
+    """The columns of the terms that the text lists, if it does nothing else."""
+    spans = {}
+    for term, span in schema.design.spans.items():
+        plain = [factor_column(schema.variables[name].expression) or name for name in term]
+        for spelling in (plain, term) if len(term) else (["Intercept"],):
+            spans[frozenset(map(_squeezed, spelling))] = span
+    top_level = r"(?![^()]*\))"
+    wanted = (
+        re.split(":" + top_level, each) for each in re.split("," + top_level, _squeezed(text))
+    )
+    found = [spans.get(frozenset(term)) for term in wanted]
+    known = [span for span in found if span is not None]
+    return np.unique(np.concatenate(known)) if len(known) == len(found) else np.empty(0, np.intp)
 
 
 def _squeezed(text: str) -> str:

@@ -66,20 +66,29 @@ def logarithmic(axis: Any, values: Floats) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def panels(given: Any, side: int = 1, size: tuple[float, float] = (7, 4.6)) -> list[Any]:
-    """The caller's axes, or those of a new figure: side × side of them."""
+def panels(
+    given: Any,
+    shape: tuple[int, int] = (1, 1),
+    size: tuple[float, float] = (7, 4.6),
+    count: int = 0,
+) -> list[Any]:
+    """The caller's axes, or those of a new figure: `count` of them, or all of a grid."""
     import matplotlib.pyplot as plt
 
+    from formulareg.plots.figure import Figure
+
+    count = count or shape[0] * shape[1]
     if given is None:
-        grid = plt.subplots(side, side, figsize=size, layout="constrained", squeeze=False)[1]
-        for ax in grid.flat:
+        figure = plt.figure(figsize=size, layout="constrained", FigureClass=Figure)
+        axes = [figure.add_subplot(*shape, place + 1) for place in range(count)]
+        for ax in axes:
             ax.spines[["top", "right"]].set_visible(False)
-        return list(grid.flat)
+        return axes
     axes = list(np.ravel(given))
-    if len(axes) != side**2 or not all(isinstance(ax, plt.Axes) for ax in axes):
+    if len(axes) != count or not all(isinstance(ax, plt.Axes) for ax in axes):
         raise DataError(
-            f"This plot needs {side**2} matplotlib axes, as from plt.subplots({side}, {side})[1], "
-            f"and was given {len(axes)} of the type {type(axes[0] if axes else given).__name__}."
+            f"This plot needs {count} matplotlib axes, as from plt.subplots{shape}[1], and was "
+            f"given {len(axes)} of the type {type(axes[0] if axes else given).__name__}."
         )
     return axes
 
@@ -91,10 +100,26 @@ def short(name: object, most: int = NAME_LENGTH) -> str:
 
 
 def title(ax: Any, heading: str, notes: Sequence[str] = ()) -> None:
-    """A heading, and under it what a reader must know, wrapped to the width of the axes."""
-    width = _letters_across(ax)
-    lines = textwrap.wrap(heading, width, max_lines=2) + textwrap.wrap("; ".join(notes), width)
+    """Two lines at most: a heading, and what a reader must know. Further notes go underneath."""
+    width, shown = _letters_across(ax), list(notes)
+    while len("; ".join(shown)) > width:
+        shown.pop()
+    lines = (
+        [short(heading, width), "; ".join(shown)]
+        if shown
+        else textwrap.wrap(heading, width, max_lines=2)
+    )
     ax.set_title("\n".join(lines), fontsize="medium", color=INK, **PLAIN)
+    if caption := textwrap.fill("; ".join(notes[len(shown) :]), int(1.2 * width)):
+        below = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
+        style = {"ha": "center", "va": "top", "fontsize": "small", "color": GREY, **PLAIN}
+        ax.annotate(caption, (0.5, 0), (0, -6), **below, **style)
+
+
+def figure_title(figure: Any, heading: str, notes: Sequence[str]) -> None:
+    width = int(0.9 * LETTERS_PER_INCH * figure.get_figwidth())
+    lines = [short(each, width) for each in (heading, "; ".join(notes)) if each]
+    figure.suptitle("\n".join(lines), fontsize="medium", color=INK, **PLAIN)
 
 
 def legend(ax: Any, artists: Sequence[Any], heading: str | None = None, **placing: Any) -> None:

@@ -45,6 +45,21 @@ def curves(
         legend(ax, lines, heading)
 
 
+def means(ax: Any, fits: Sequence[Curve], x: Scale, y: Scale, heading: str | None) -> None:
+    """Estimates at levels. Those of one group are joined, so that an interaction shows."""
+    lines = []
+    for number, curve in enumerate(fits):
+        places = curve.x + (number - (len(fits) - 1) / 2) * JITTER / len(fits)
+        lines += ax.plot(places, curve.fit, "o-" if fits[1:] else "o", label=curve.label)
+        if curve.band is not None:
+            ax.vlines(places, *curve.band, color=lines[-1].get_color(), linewidth=2)
+    ax.set_xlim(-0.5, len(fits[0].x) - 0.5)
+    x.mark(ax.xaxis)
+    y.mark(ax.yaxis)
+    if heading is not None:
+        legend(ax, lines, heading)
+
+
 def _line(ax: Any, curve: Curve) -> Any:
     from matplotlib.patheffects import withStroke
 

@@ -1,6 +1,7 @@
 """From a result to the numbers behind each plot."""
 
 from formulareg.plotting.diagnostics import probabilities, residuals
+from formulareg.plotting.effects import means, terms
 from formulareg.plotting.estimates import coefficients, params_path
 from formulareg.plotting.fits import fit, plot_fits, surface
 from formulareg.plotting.groups import random_effects
@@ -10,6 +11,7 @@ __all__ = [
     "coefficients",
     "fit",
     "history",
+    "means",
     "params_path",
     "path",
     "plot_errors",
@@ -18,4 +20,5 @@ __all__ = [
     "random_effects",
     "residuals",
     "surface",
+    "terms",
 ]

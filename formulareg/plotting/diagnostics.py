@@ -51,11 +51,10 @@ def residuals(
 ) -> Any:
     shown = Shown.of(result)
     diagnosis = diagnose(shown.rows.output(result.record.output))
-    rows, panels = _residuals(result.record, diagnosis, shown), canvas.panels(axes, 2, (9, 7))
+    rows, panels = _residuals(result.record, diagnosis, shown), canvas.panels(axes, (2, 2), (9, 7))
     drawn(panels, rows, shown)
     if axes is None:
-        text = "\n".join([canvas.short(heading(result), 100), *shown.notes])
-        panels[0].figure.suptitle(text, color=canvas.INK, **canvas.PLAIN)
+        canvas.figure_title(panels[0].figure, heading(result), shown.notes)
     return panels[0].figure
 
 

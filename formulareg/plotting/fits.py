@@ -43,16 +43,16 @@ def fit(
     if by is not None and groups is not None:
         grids = [grids[0] | {by: value} for value in groups.values]
         notes += groups.notes
-    values, remarks = _predictions(result, inputs.table(grids), sweep, interval, alpha, along.shown)
-    curves = [_curve("fit", sweep, each) for each in values]
+    values, remarks = predictions(result, inputs.table(grids), sweep, interval, alpha, along.shown)
+    curves = [curve("fit", sweep, each) for each in values]
     if groups is not None:
         for number, value in enumerate(groups.values):
             own = sweep.rows[groups.rows == number] if groups.exact else sweep.rows
-            curves[number] = _curve(written(value), sweep, values[number], own)
+            curves[number] = curve(written(value), sweep, values[number], own)
     shown, (ax,) = along.shown, canvas.panels(ax)
     points = Points(sweep.rows, shown.response(result.record.response), shown.weights)
     points = replace(points, groups=None if groups is None else groups.rows)
-    canvas.title(ax, heading(result), [*notes, *sweep.notes, *remarks, *shown.notes])
+    canvas.title(ax, heading(result), [*shown.notes, *notes, *sweep.notes, *remarks])
     fits.curves(ax, points, curves, sweep.scale, Scale(result.record.response), by)
     return ax
 
@@ -79,12 +79,12 @@ def plot_fits(
     sweep, (held, notes) = along.sweep(CURVE_STEPS), inputs.held(along.name)
     grids, shown, curves = [held | {along.name: sweep.values}], along.shown, []
     for label, result in labelled:
-        values, remarks = _predictions(result, inputs.table(grids), sweep, interval, alpha, shown)
-        curves.append(_curve(label, sweep, values[0]))
+        values, remarks = predictions(result, inputs.table(grids), sweep, interval, alpha, shown)
+        curves.append(curve(label, sweep, values[0]))
         notes += [remark for remark in remarks if remark not in notes]
     (ax,) = canvas.panels(ax)
     points = Points(sweep.rows, shown.response(responses[0]), shown.weights)
-    canvas.title(ax, f"{responses[0]} against {along.name}", [*notes, *sweep.notes, *shown.notes])
+    canvas.title(ax, f"{responses[0]} against {along.name}", [*shown.notes, *notes, *sweep.notes])
     fits.curves(ax, points, curves, sweep.scale, Scale(responses[0]), "")
     return ax
 
@@ -98,7 +98,7 @@ def surface(
     across, up = first.sweep(SURFACE_STEPS), second.sweep(SURFACE_STEPS)
     held, notes = inputs.held(first.name, second.name)
     grids = [held | {first.name: across.values, second.name: value} for value in up.values]
-    heights, remarks = _predictions(result, inputs.table(grids), across, None, 0.05, shown)
+    heights, remarks = predictions(result, inputs.table(grids), across, None, 0.05, shown)
     rows = np.array([across.rows, up.rows, shown.response(result.record.response), shown.weights])
     scales, (ax,) = (across.scale, up.scale, Scale(result.record.response)), canvas.panels(ax)
     drawn = fits.surface(ax, (across.grid, up.grid), heights[:, 0], rows, scales)
@@ -108,7 +108,7 @@ def surface(
     return ax
 
 
-def _curve(label: str, sweep: Sweep, values: Floats, own_rows: Floats | None = None) -> Curve:
+def curve(label: str, sweep: Sweep, values: Floats, own_rows: Floats | None = None) -> Curve:
     """A group's curve ends where its own rows do, unless too little of it would be left."""
     span = slice(None)
     if own_rows is not None and sweep.scale.levels is None and np.isfinite(own_rows).any():
@@ -118,7 +118,7 @@ def _curve(label: str, sweep: Sweep, values: Floats, own_rows: Floats | None = N
     return Curve(label, sweep.grid[span], values[0, span], band)
 
 
-def _predictions(
+def predictions(
     result: Subject,
     table: Table,
     sweep: Sweep,

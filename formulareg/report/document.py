@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from formulareg.report import markup, text
 from formulareg.report.content import Content
 
@@ -28,6 +30,12 @@ class Report(Content):
 
     def to_html(self) -> str:
         return markup.html(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The cells as text, without the heading and the notes."""
+        rows = [row for rows in self.sections for row in rows]
+        cells = [[*row[1:], *[""] * (len(self.header) - len(row))] for row in rows]
+        return pd.DataFrame(cells, [row[0] for row in rows], list(self.header[1:]))
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -52,6 +60,9 @@ class Reports(Report):
 
     def to_html(self) -> str:
         return "\n".join(part.to_html() for part in self.parts)
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.concat({part.title: part.to_frame() for part in self.parts})
 
 
 class Summarised(ABC):

@@ -27,6 +27,7 @@ _LATEX_MARKS = {
     "≤": r"$\le$",
     "≥": r"$\ge$",
     "−": "$-$",
+    "×": r"$\times$",
 }
 _GREEK = re.compile(r"GREEK (SMALL|CAPITAL) LETTER (\w+)")
 _GREEK_CAPITALS = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega".split()

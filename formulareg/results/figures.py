@@ -37,8 +37,8 @@ class Figure(Generic[Value]):
             facts[self.name] = self.compute(result)
         return facts[self.name]
 
-    def shown(self, result: object) -> str:
-        return number(float(getattr(result, self.name)), self.decimals)
+    def shown(self, result: object, written: Callable[[float, int], str] = number) -> str:
+        return written(float(getattr(result, self.name)), self.decimals)
 
 
 def figure(

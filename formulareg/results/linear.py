@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,11 @@ from formulareg import plotting
 from formulareg.design.prediction import Measure
 from formulareg.design.remarks import ALIASED
 from formulareg.design.unseen import Unseen
-from formulareg.errors import DataError, check_alpha
-from formulareg.inference import bootstrap, hypotheses, slopes
+from formulareg.errors import DataError, check_alpha, listed
+from formulareg.inference import bootstrap, hypotheses, means, slopes
+from formulareg.inference.grid import Grid
 from formulareg.inference.hypotheses import WaldTest
+from formulareg.inference.means import Adjustment
 from formulareg.inference.risk import Risk
 from formulareg.inference.uncertainty import Df, Uncertainty, selector, standard_errors
 from formulareg.numerics.arrays import Floats
@@ -87,6 +89,53 @@ class LinearResult(Result[Linear]):
             lambda: slopes.slopes(*fitted, variables, at or {}, groups, alpha)
         )
 
+    def means(
+        self,
+        factors: str | Sequence[str],
+        by: str | Sequence[str] = (),
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        scale: Literal["response", "link"] = "response",
+    ) -> pd.DataFrame:
+        """Marginal means, as in emmeans: other factors weighted equally, numbers at their means.
+
+        `by` has further inputs to tell apart, and `at` fixes inputs at a value or at several.
+        """
+        solution = self.on_scale(scale).record.solution
+        return means.means(self._grid(factors, by, at), solution, self.uncertainty, alpha)
+
+    def contrasts(
+        self,
+        factors: str | Sequence[str],
+        by: str | Sequence[str] = (),
+        adjust: Adjustment | None = "tukey",
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        scale: Literal["response", "link"] = "response",
+    ) -> pd.DataFrame:
+        """The differences of `means`, pair by pair, adjusted for their number within each `by`."""
+        grid, solution = self._grid(factors, by, at), self.on_scale(scale).record.solution
+        return means.contrasts(
+            grid, len(listed(factors)), solution, self.uncertainty, adjust, alpha
+        )
+
+    def plot_terms(
+        self, terms: str | Sequence[str] | None = None, alpha: float = 0.05, axes: Any = None
+    ) -> Any:
+        """Each input's effect through all its terms, with partial residuals. Gives the figure."""
+        return plotting.terms(self, self.on_scale("link"), terms, alpha, axes)
+
+    def plot_means(
+        self,
+        factor: str,
+        by: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        ax: Any = None,
+    ) -> Any:
+        """The marginal means with their intervals, and a line for each level of `by`."""
+        return plotting.means(self, self.means(factor, by or (), at, alpha), alpha, ax)
+
     def bootstrap(self, reps: int = 1000, cluster: Any = None, seed: int = 0) -> Bootstrap:
         """Refit on resampled clusters (those given, or the fit's), runs in time, or rows."""
         data = (
@@ -132,6 +181,15 @@ class LinearResult(Result[Linear]):
     @property
     def _estimates(self) -> Floats:
         return self._solution.estimates
+
+    def _grid(
+        self,
+        factors: str | Sequence[str],
+        by: str | Sequence[str] | None,
+        at: Mapping[str, Any] | None,
+    ) -> Grid:
+        shown = [*listed(factors), *listed(by or ())]
+        return Grid.of(self.record.schema, self.record.training, shown, at or {})
 
     def _by_column(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=self.record.names.view(), copy=True)
@@ -254,8 +312,14 @@ class InferentialResult(LinearResult[Linear]):
         return table
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
-        """The joint F test of linear hypotheses, such as "TV = radio" or "a = 0, b + 2*c = 1"."""
-        return hypotheses.test(hypotheses_text, self.record.names, self._solution, self.uncertainty)
+        """The joint F test of a whole term, or of hypotheses such as "a = 0, b + 2*c = 1"."""
+        return hypotheses.test(
+            hypotheses_text, self.record.schema, self._solution, self.uncertainty
+        )
+
+    def estimate(self, function: Callable[[pd.Series], float], alpha: float = 0.05) -> pd.DataFrame:
+        """Any function of `params`, such as lambda b: b["x"] / b["z"], by the delta method."""
+        return means.of_function(function, self.params, self.uncertainty, alpha)
 
     @property
     def _parameter_count(self) -> int:
