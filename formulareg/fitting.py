@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
-from typing import Any, Literal, Self, Unpack, get_args
+from typing import Any, Literal, Self, Unpack, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,8 @@ from formulareg.recipe import (
 )
 from formulareg.record import Record
 from formulareg.results.base import Result
+from formulareg.results.group_fits import GroupFits
+from formulareg.results.grouped import Grouped
 from formulareg.results.several import several
 from formulareg.solvers.instruments import Unidentified
 from formulareg.solvers.solution import Solution
@@ -70,6 +72,7 @@ class Model(Recipe[AnyResult]):
         if settings["cluster"] is not None:
             settings["cluster"] = _own_clusters(settings["cluster"])
             settings["cov_type"] = settings["cov_type"] or "cluster"
+        settings["by"] = _own_groups(settings["by"])
         options, names = _options(method, given), scope.capture(formula, env)
         vars(self).update(settings, formula=formula, method=method, options=options, env=names)
         if self.sampling_weights is not None and self.cov_type is None and method_of(self).robust:
@@ -170,6 +173,7 @@ class Model(Recipe[AnyResult]):
             panel=self.panel,
             forward=self.time is not None,
             serial=self.cov_type in SERIAL,
+            by=self.groups,
         )
         inputs = gather(self.formula, open_source(data), self.env, roles, vectors)
         if method_of(self).result_for(formula := inputs.formula) is None:
@@ -201,6 +205,9 @@ class Model(Recipe[AnyResult]):
                 f"method={self.method!r} cannot work on data that are read in chunks, because "
                 f"{method.needs_memory}. Load the columns, or a sample of the rows, as a table."
             )
+        if self.by is not None:
+            plain = method.solve is METHODS["ols"].solve and self.cov_type in (None, "nonrobust")
+            return cast(AnyResult, Grouped(GroupFits.of(self._holding(inputs), inputs, plain)))
         rows = training_rows(inputs, method.every_level)
         if not (rows.layout.width or rows.layout.absorbed):
             raise FormulaError(f"{self.formula!r} has no terms to fit. Add one, or the intercept.")
@@ -215,10 +222,10 @@ class Model(Recipe[AnyResult]):
         notes = (*remarks.notes(inputs.formula, rows), *cautions)
         model, data = self._holding(inputs), TrainingData(rows, inputs.source.snapshot())
         records = (
-            Record(model, rows.schema, output, solution, rows.tally, notes, data)
-            for output, solution in enumerate(solutions)
+            Record(own, rows.schema, output, solution, rows.tally, notes, data)
+            for (own, output), solution in zip(_parts(model, solutions), solutions, strict=True)
         )
-        return several([_result(record).checked() for record in records])
+        return several(self, [_result(record).checked() for record in records])
 
     def _holding(self, inputs: Inputs) -> Model:
         """This model with only the names that the fit used, fixed at their values."""
@@ -229,9 +236,13 @@ class Model(Recipe[AnyResult]):
             for n, v in self.env.items()
             if n in inputs.formula.columns and n not in inputs.source.names
         }
-        model = copy.copy(self)
-        model.__dict__["env"] = type(self.env)(inputs.names | vectors)  # type: ignore[call-arg]
-        return model
+        return self.with_fields(env=type(self.env)(inputs.names | vectors))  # type: ignore[call-arg]
+
+
+def _parts(model: Recipe[Any], solutions: Sequence[Solution]) -> list[tuple[Recipe[Any], int]]:
+    """The model and the output of each solution."""
+    own = (model.with_fields(options=replace(model.options, q=q)) for q in model.quantiles)  # type: ignore[type-var]
+    return [(each, 0) for each in own] or [(model, at) for at in range(len(solutions))]
 
 
 def implied_method(formula: str, settings: Mapping[str, Any]) -> MethodName:
@@ -277,6 +288,18 @@ def _result(record: Record[Any]) -> Result[Any]:
     kind = method_of(record.model).result_for(record.schema.design)
     assert kind is not None
     return kind(record)
+
+
+def _own_groups(by: Any) -> str | tuple[str, ...] | None:
+    if isinstance(by, str | None):
+        return by
+    names = tuple(by) if isinstance(by, list | tuple) else ()
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise DataError(
+            "by= takes a column's name, or a list of different ones. If the groups are not in the "
+            "data, add them as a column."
+        )
+    return names if names[1:] else names[0]
 
 
 def _own_clusters(cluster: Any) -> Any:
@@ -341,6 +364,7 @@ def fit(
     sampling_weights: survey weights. As `weights`, with HC1 errors by default and weighted slopes.
     time, panel: the columns of times and of units, which lag(), lead(), diff(), HAC and DK errors,
         resamples and folds follow.
+    by: a column, or a list of them. Each group gets a model of its own, as result["north"].
     missing: "drop", "raise", or "fill" with medians, indicators and a level for missing.
     env: further names for the formula. By default, the caller's.
     progress: whether to show progress bars. By default, for long work on a terminal.
@@ -361,8 +385,19 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
 
     Its formula may run only formulareg's vocabulary and what `env` holds.
     """
-    records = saved.load(path, env or {}, Model)
-    return several([_result(record) for record in records])
+    found = saved.load(path, env or {}, Model)
+    if not isinstance(found, saved.ByGroup):
+        return _joined(found)
+    made = {number: _joined(each) for number, each in found.fits.items()}
+    model = next(iter(made.values())).model.with_fields(by=found.by)
+    fits = GroupFits(model, found.groups, None, None, made, found.failed)
+    return cast(AnyResult, Grouped(fits, found.notes))
+
+
+def _joined(fit: saved.Fit) -> Any:
+    models = _parts(fit.model, [each.solution for each in fit.records])
+    pairs = zip(fit.records, models, strict=True)
+    return several(fit.model, [_result(replace(each, model=own)) for each, (own, _) in pairs])
 
 
 def design_matrices(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -42,6 +43,7 @@ class Arguments(TypedDict, total=False):
     lags: int | None
     time: str | None
     panel: str | None
+    by: str | Sequence[str] | None
     missing: Literal["drop", "raise", "fill"]
     env: Mapping[str, object] | None
     progress: bool | None
@@ -49,7 +51,7 @@ class Arguments(TypedDict, total=False):
     link: LinkName | None
     theta: float | None
     power: float | None
-    q: float
+    q: float | Sequence[float]
     k: int | Literal["cv"]
     standardize: bool
     metric: Literal["euclidean", "manhattan", "chebyshev"] | float
@@ -86,6 +88,7 @@ class Recipe(ABC, Generic[Fitted]):
     lags: int | None = None
     time: str | None = None
     panel: str | None = None
+    by: str | tuple[str, ...] | None = None
     missing: str = "drop"
     progress: bool | None = None
     family: FamilyName | None = None
@@ -115,6 +118,22 @@ class Recipe(ABC, Generic[Fitted]):
             return self.cluster
         return () if self.cluster is None else (self.cluster,)
 
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """The columns of `by`."""
+        return (self.by,) if isinstance(self.by, str) else self.by or ()
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """Those of `q`, if it is a list."""
+        return q if isinstance(q := getattr(self.options, "q", None), tuple) else ()
+
+    def with_fields(self, **changes: Any) -> Self:
+        """As `replace`, for values that need no checking."""
+        model = copy.copy(self)
+        vars(model).update(changes)
+        return model
+
     def arguments(self) -> dict[str, Any]:
         """The keywords that make this model."""
         names = ("formula", "method", "env", *SETTINGS)
@@ -133,6 +152,9 @@ class Recipe(ABC, Generic[Fitted]):
 
     @abstractmethod
     def inputs(self, data: object) -> Inputs: ...
+
+    @abstractmethod
+    def fit_inputs(self, inputs: Inputs) -> Fitted: ...
 
     @abstractmethod
     def solve(self, rows: Rows) -> Sequence[Solution]: ...

@@ -48,6 +48,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         lags: int | None = None,
         time: str | None = None,
         panel: str | None = None,
+        by: Any = None,
         missing: str = "drop",
         env: dict[str, Any] | None = None,
         progress: bool | None = None,
@@ -61,6 +62,7 @@ class FormulaRegressor(RegressorMixin, BaseEstimator):
         self.weights, self.freq_weights = weights, freq_weights
         self.cov_type, self.cluster, self.lags = cov_type, cluster, lags
         self.time, self.panel, self.sampling_weights = time, panel, sampling_weights
+        self.by = by
         self.missing, self.env, self.progress = missing, env, progress
         self.family, self.link, self.theta, self.power = family, link, theta, power
         self._options = options  # As scikit-learn asks, they are checked at the fit.

@@ -58,7 +58,7 @@ def test_figures_follow_their_definitions(fit, frame):
     assert r.mse == approx(np.average(r.resid**2, weights=used.w))
     assert r.mae == approx(np.average(abs(r.resid), weights=used.w))
     assert r.rsquared == approx(1 - r.mse / np.cov(used.y, aweights=used.w, ddof=0))
-    assert list(r.evaluate(frame)) == approx([r.nobs, r.mse, r.mae, r.rsquared])
+    assert list(r.evaluate(frame)) == approx([r.nobs, r.mse, r.mae, r.rsquared, r.rmse])
     text = str(r)
     assert all(label in text for label in ("R²", "σ² (MLE)", "Log-likelihood", "3 dropped"))
     assert max(map(len, text.splitlines())) <= 80 and "<div" in r._repr_html_()
@@ -195,7 +195,7 @@ def test_glance_has_the_scalar_figures(fit, frame):
     scalars = {name: float(value) for name, value in public.items() if isinstance(value, Real)}
     assert r.glance().to_dict() == approx(scalars, nan_ok=True) and set(FIGURES) <= set(scalars)
     both = fit(frame, "y + y2 ~ x1").glance()
-    assert both["y"].equals(fit(frame, "y + y2 ~ x1")["y"].glance())
+    assert both.loc["y"].equals(fit(frame, "y + y2 ~ x1")["y"].glance())
 
 
 def test_an_offset_is_a_term_with_a_coefficient_of_one(fit, frame):

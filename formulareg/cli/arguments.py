@@ -14,6 +14,7 @@ from formulareg.results.base import Scale
 from formulareg.sources.cells import Options
 
 FILE_OPTIONS = [option.name for option in fields(Options)]
+_FORMATS = ("text", "json", "markdown", "latex", "html")
 _DATA = "a CSV, Parquet, Feather, Excel, Stata, SPSS or SAS file, a quoted glob, or - for stdin"
 
 
@@ -27,8 +28,7 @@ def parser() -> ArgumentParser:
         sub.add_argument(first, **about)
         sub.add_argument("data", help=_DATA)
         if name != "predict":
-            formats = ("text", "json", "markdown", "latex", "html")
-            sub.add_argument("--format", choices=formats, default="text")
+            sub.add_argument("--format", choices=_FORMATS, default="text")
             _add_model_options(sub, several=name == "compare")
         _add_file_options(sub)
         return sub
@@ -39,6 +39,11 @@ def parser() -> ArgumentParser:
     fit.add_argument("--plot", metavar="FILE", help="draw the residual plots to a PNG, PDF or SVG")
     fit.add_argument("--check", action="store_true", help="test the fit's assumptions")
     fit.add_argument("--validate", action="store_true", help="compare with statsmodels")
+
+    about = "Print the summary of a saved model."
+    summary = commands.add_parser("summary", help=about, description=about, allow_abbrev=False)
+    summary.add_argument("model", help="a file from --save, or - for stdin")
+    summary.add_argument("--format", choices=_FORMATS, default="text")
 
     predict = command("predict", "Write predictions as CSV.", "model", help="a file from --save")
     predict.add_argument("--interval", choices=("confidence", "prediction"))
@@ -71,8 +76,11 @@ def parser() -> ArgumentParser:
 
     select = command("select", "Choose among a formula's terms.", "formula", help=example)
     select.add_argument("--search", choices=("best", "forward", "backward"), default="best")
-    select.add_argument("--by", choices=("bic", "aic", "cv"), default="bic")
+    select.add_argument("--by", choices=("bic", "aic", "cv"), default="bic", dest="criterion")
     select.add_argument("--save", metavar="FILE", help="save the chosen model as JSON")
+    for sub in (fit, compare):
+        about = "a model for each group; repeat for more columns"
+        sub.add_argument("--by", metavar="COLUMN", action="append", default=SUPPRESS, help=about)
     for sub in (compare, select):
         sub.add_argument("--groups", metavar="COLUMN", help="keep these groups within one fold")
     return top
@@ -115,6 +123,7 @@ def _add_model_options(sub: ArgumentParser, several: bool) -> None:
             {"action": BooleanOptionalAction} if isinstance(default, bool) else {"type": value}
         )
         about = f"for {', '.join(owners)}{', and for splits and folds' * (name == 'seed')}"
+        about += ", also several as 0.1,0.5,0.9" * (name == "q")
         group.add_argument(
             f"--{name.replace('_', '-')}", help=f"{about}; default: {default}", **kind
         )
@@ -141,7 +150,9 @@ def _add_file_options(sub: ArgumentParser) -> None:
 
 
 def value(text: str) -> Any:
-    """The number that the text spells, None for "none", or else the text."""
+    """The number that the text spells, a list for 1,2, None for "none", or else the text."""
+    if "," in text:
+        return list(map(value, text.split(",")))
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)

@@ -9,7 +9,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Floats
 from formulareg.recipe import SETTINGS
-from formulareg.results.several import singles
+from formulareg.results.several import MOST_FIGURES, Several, named_singles, singles
 from formulareg.sources import Source, open_files
 from formulareg.sources.files import FileSource
 
@@ -108,8 +108,8 @@ def fit(call: Call) -> int:
     if plot:
         _plot(result, Path(plot))
     validation = fr.validate(result, data) if arguments.validate else None
-    checked: list[Any] = singles(result) if arguments.check else []
-    checks = {each.response: each.check() for each in checked}
+    checked: dict[str, Any] = named_singles(result) if arguments.check else {}
+    checks = {name: each.check() for name, each in checked.items()}
     if arguments.format == "json":
         figures = output.figures(result)
         if checks:
@@ -118,8 +118,12 @@ def fit(call: Call) -> int:
             figures["validation"] = {"ok": validation.ok, "table": validation.table}
         output.show_json(figures)
     else:
-        shown = [result, *checks.values(), validation]
-        output.show([each.summary() for each in shown if each is not None], arguments.format)
+        reports = [each.summary() for each in checks.values()]
+        if model.by is not None:
+            pairs = zip(checks, reports, strict=True)
+            reports = [replace(each, title=f"{name}: {each.title}") for name, each in pairs]
+        reports += [] if validation is None else [validation.summary()]
+        output.show([result.summary(), *reports], arguments.format)
     return int(validation is not None and not validation.ok)
 
 
@@ -128,8 +132,19 @@ def _plot(result: Any, path: Path) -> None:
 
     matplotlib.use("Agg")
     outputs = singles(result)
+    if len(outputs) > MOST_FIGURES:
+        raise DataError(f"--plot would write {len(outputs):,} files; the limit is {MOST_FIGURES}.")
     for number, single in enumerate(outputs, 1):
         single.plot().savefig(path.with_stem(f"{path.stem}-{number}") if outputs[1:] else path)
+
+
+def summary(call: Call) -> int:
+    result = fr.load(call.path(call.arguments.model))
+    if call.arguments.format == "json":
+        output.show_json(output.figures(result))
+    else:
+        output.show([result.summary()], call.arguments.format)
+    return 0
 
 
 def predict(call: Call) -> int:
@@ -140,7 +155,7 @@ def predict(call: Call) -> int:
     settings = arguments.interval, arguments.alpha, arguments.weights, arguments.unseen
     predictor, responses = (
         result.on_scale(arguments.scale).predictor(*settings),
-        [each.response for each in singles(result)],
+        list(map(str, result.predicted if isinstance(result, Several) else [])),
     )
     labels = ["fit", "lower", "upper"] if arguments.interval else ["fit"]
     if responses[1:]:
@@ -150,7 +165,7 @@ def predict(call: Call) -> int:
         raise DataError(
             f"--keep {listing(clashes)} has the name of an output column. Leave it out."
         )
-    source = predictor.schema.source(call.data(arguments.data))
+    source = predictor.source(call.data(arguments.data))
     output.write_csv([*kept, *labels], _predictions(predictor, source, kept))
     return 0
 
@@ -190,7 +205,7 @@ def select(call: Call) -> int:
     (model,), data = call.models([arguments.formula]), call.data(arguments.data)
     save = call.target("save", data)
     chosen = fr.select(
-        model, data, arguments.search, arguments.by, seed=seed, groups=arguments.groups
+        model, data, arguments.search, arguments.criterion, seed=seed, groups=arguments.groups
     )
     if save:
         chosen.best.save(save)

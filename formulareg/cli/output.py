@@ -18,7 +18,7 @@ from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats
 from formulareg.report.document import Report, Reports
 from formulareg.report.numbers import number
-from formulareg.results.several import Several
+from formulareg.results.several import Several, spelled
 from formulareg.sources.convert import from_arrow
 
 
@@ -52,7 +52,12 @@ def figures(result: Any) -> dict[str, Any]:
     """Every figure that the result offers, under its own name."""
     about = {"formula": result.model.formula, "method": result.model.method}
     if isinstance(result, Several):
-        return about | {"outputs": {response: figures(result[response]) for response in result}}
+        model, _ = result.model, result.leaves()  # Groups are fitted together.
+        own = {spelled(key): figures(result[key]) for key in result}
+        if model.by is None:
+            return about | {"quantiles" if model.quantiles else "outputs": own}
+        failed = {spelled(key): reason for key, reason in result.failed.items()}
+        return about | {"by": model.groups, "groups": own, "failed": failed, "notes": result.notes}
     names = (*result.glance().index, "params", "bse", "tvalues", "pvalues", "aliased", "cov_type")
     found = {name: getattr(result, name) for name in (*names, "notes") if hasattr(result, name)}
     if hasattr(result, "conf_int"):

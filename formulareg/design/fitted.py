@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,6 +67,11 @@ class TrainingData:
             return pd.concat(chunks)
         assert isinstance(rows, FrameRows)
         return _kept(rows, self.column(column, role))
+
+    def tables(self) -> Iterator[Table]:
+        """The rows that the fit used, a chunk at a time."""
+        chunks = ((each.frame.table, each.kept) for each in self.rows.chunks())
+        return (table if kept is None else table.take(kept) for table, kept in chunks)
 
     def categories(self, column: Any, role: str) -> Categories:
         return Categories.of(self.used(column, role))

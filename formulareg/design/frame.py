@@ -37,10 +37,11 @@ class Roles:
     step: Step | None = None  # Of the time, if it has one.
     forward: bool = False  # Whether folds and resamples follow the time.
     serial: bool = False  # Whether the standard errors do.
+    by: tuple[str, ...] = ()  # The columns whose groups are each to have a model.
 
     @property
     def columns(self) -> tuple[str, ...]:
-        names = (self.weights, self.freq, *self.clusters, self.time, self.panel)
+        names = (self.weights, self.freq, *self.clusters, self.time, self.panel, *self.by)
         return tuple(name for name in names if name is not None)
 
 
@@ -150,6 +151,8 @@ class Frame:
             self.labels.append(keys)
         for trials in (each.trials for each in values.values() if each.trials is not None):
             precision = trials if precision is None else precision * trials
+        for column in roles.by if roles.missing != "fill" else ():
+            gaps[column] = either(gaps.get(column), column_gaps(table.columns[column])[0])
         self.time: np.ndarray | None = None
         self.panel: np.ndarray | None = None
         if roles.time is not None:

@@ -32,6 +32,9 @@ class Predictor:
     block_rows: int | None = None  # For a measure that gains from long blocks.
     counts: LevelCounts | None = None  # If any row may have to be averaged.
 
+    def source(self, data: object) -> Source:
+        return self.schema.source(data)
+
     def columns_in(self, source: Source) -> list[str]:
         """The columns to read, once it is clear that the source can be predicted."""
         check_choice("unseen", self.unseen, ("raise", "average", "nan"))

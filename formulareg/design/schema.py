@@ -7,11 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from formulareg.design.columns import Design
 from formulareg.design.forms import Form
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.lags import LaggedSource, Timeline, operands
 from formulareg.design.variables import Variable, computed_columns, factor_column
+from formulareg.formula.gaps import either
+from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
 from formulareg.sources.cells import MISSING
@@ -54,6 +58,30 @@ class Schema:
     @cached_property
     def for_prediction(self) -> Schema:
         return self.with_responses(())
+
+    @cached_property
+    def only_responses(self) -> Schema:
+        return replace(
+            self,
+            variables={name: self.variables[name] for name in self.responses},
+            design=Design((), {}, ()),
+        )
+
+    def observed(self, table: Table) -> Floats:
+        """(t, n) The responses of further rows, NaN where one is missing or undefined."""
+        columns = {
+            name: self.forms[name].conformed(
+                name, table.columns[name], table.index, name in self.computed
+            )
+            for name in self.only_responses.columns
+        }
+        found = np.empty((len(self.responses), len(table)))
+        for row, name in zip(found, self.responses, strict=True):
+            values = self.variables[name].on(Table(columns, table.index), self.names)
+            row[:] = values.data[:]  # type: ignore[index]
+            if (undefined := either(values.missing, values.faulty)) is not None:
+                row[undefined] = np.nan
+        return found
 
     def with_responses(self, responses: Iterable[str]) -> Schema:
         """For further rows, which need no instruments."""

@@ -82,6 +82,11 @@ def with_lags(
             f"{lagged[0].name} needs to know the time. Pass time= the column that holds it, and "
             "panel= the column of units if there are several series."
         )
+    if roles.by and roles.panel is None:  # No lag reads another group's rows.
+        if roles.by[1:]:
+            raise DataError("With lags and several by= columns, pass panel= a column of series.")
+        roles = replace(roles, panel=roles.by[0])
+        timeline = _timeline(roles)
     time, table = roles.time or INDEX, table if roles.time else with_index(table)
     timeline = timeline or Timeline(time, roles.panel, Step.of(table.columns[time], time))
     return _learn_lags(formula, table, names, roles, timeline)

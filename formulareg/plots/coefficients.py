@@ -62,3 +62,20 @@ def paths(ax: Any, penalties: Floats, values: Floats, names: Sequence[str], chos
     logarithmic(ax.xaxis, penalties)
     ax.set(xlabel="penalty", ylabel="coefficient × SD of its column")
     legend(ax, lines, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def across(
+    ax: Any, places: Floats, values: Floats, band: Floats | None, scale: Scale, joined: bool
+) -> None:
+    """One coefficient in several fits, with its bounds (2, fits): as a line in a band, or apart."""
+    size = 4 if len(places) < 50 else 1.5
+    (line,) = ax.plot(places, values, "o-" if joined else "o", markersize=size, zorder=3)
+    if band is not None and joined:
+        ax.fill_between(places, *band, color=line.get_color(), alpha=0.22, lw=0)
+    elif band is not None:
+        ax.vlines(places, *band, color=line.get_color(), alpha=min(0.7, 0.05 + 30 / len(places)))
+    if ax.get_ylim()[0] < 0 < ax.get_ylim()[1]:
+        ax.axhline(0, **GUIDE)
+    scale.mark(ax.xaxis)
+    if scale.levels is not None:
+        ax.set_xlim(-0.5, len(places) - 0.5)

@@ -6,10 +6,13 @@ from formulareg.plotting.estimates import coefficients, params_path
 from formulareg.plotting.fits import fit, plot_fits, surface
 from formulareg.plotting.groups import random_effects
 from formulareg.plotting.losses import history, path, plot_errors
+from formulareg.plotting.several import coefficients_across, group_fits
 
 __all__ = [
     "coefficients",
+    "coefficients_across",
     "fit",
+    "group_fits",
     "history",
     "means",
     "params_path",

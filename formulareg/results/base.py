@@ -24,7 +24,7 @@ from formulareg.recipe import Column, Recipe
 from formulareg.record import UNSAVED_VALUES, Record, Solved
 from formulareg.report.document import Report, Summarised
 from formulareg.report.numbers import counted
-from formulareg.results import predicting
+from formulareg.results import augmenting, predicting
 from formulareg.results.figures import Figure, fact, figure
 
 Interval = Literal["confidence", "prediction"]
@@ -96,6 +96,11 @@ class Result(Summarised, Generic[Solved]):
         """Σwr² / Σw."""
         return self._risk.mse
 
+    @figure("RMSE")
+    def rmse(self) -> float:
+        """√mse."""
+        return float(np.sqrt(self.mse))
+
     @figure("MAE")
     def mae(self) -> float:
         """Σw|r| / Σw."""
@@ -143,7 +148,7 @@ class Result(Summarised, Generic[Solved]):
 
     def predict(
         self,
-        new: Any,
+        new: Any = None,
         interval: Interval | None = None,
         alpha: float = 0.05,
         weights: Column | None = None,
@@ -152,18 +157,32 @@ class Result(Summarised, Generic[Solved]):
     ) -> Any:
         """One prediction for each row of `new`, on its index, NaN where an input is missing.
 
+        Without `new`, the fitted values, for the rows that the fit used.
         With interval="confidence" or "prediction", a DataFrame of fit, lower and upper.
         A weighted fit's prediction interval needs the new rows' `weights`.
         A level that the fit never saw is an error. unseen="average" gives the prediction averaged
         over the training shares of the levels, and unseen="nan" gives NaN.
         scale="link" gives the linear predictor in place of the mean.
         """
+        if new is None and (interval, scale) == (None, "response"):
+            return self.fittedvalues
         predictor = self.on_scale(scale).predictor(interval, alpha, weights, unseen)
         labels = pd.Index(["fit", "lower", "upper"]) if interval else None
+        if new is None:
+            return predicting.predict_tables(predictor, self.record.training.tables(), labels)
         return predicting.predict(predictor, new, labels)
 
+    def augment(self, data: Any, unseen: Literal["raise", "average", "nan"] = "raise") -> Any:
+        """The table, of the same kind and with every row, with the columns `fit` and `resid`.
+
+        A file gives a DataFrame. Data that lack the response get `fit` alone.
+        """
+        responses = self.record.schema.with_responses([self.response]).only_responses
+        predictor = self.predictor(None, 0.05, None, unseen)
+        return augmenting.augment(data, predictor, responses, responses.observed, ())
+
     def evaluate(self, test: Any, unseen: str = "raise") -> pd.Series:
-        """nobs, mse, mae and rsquared on other rows, using the fit's weight columns if present.
+        """nobs, mse, mae, rsquared and rmse on other rows, with any of the fit's weight columns.
 
         A family adds the mean deviance, and a binomial log_loss, auc and accuracy.
         """
@@ -200,7 +219,7 @@ class Result(Summarised, Generic[Solved]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
-        saved.save([self.completed()], path)
+        saved.save(saved.Fit(self.model, [self.completed()]), path)
 
     # For the rest of the package.
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import chain
 from operator import add
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,21 +24,29 @@ from formulareg.inference.uncertainty import Uncertainty, standard_errors
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.families import Binomial
+from formulareg.recipe import Recipe
 from formulareg.record import Record
 from formulareg.results.scoring import Predictions, predicted, score
 from formulareg.solvers.solution import LinearSolution, Solution
 from formulareg.sources import Source, Table
+from formulareg.sources.frames import DictSource
 
 
 def predict(predictor: Predictor, new: Any, labels: pd.Index | None) -> Any:
     """A DataFrame with these column labels, or a Series if there are none."""
-    source = predictor.schema.source(new)
+    source = predictor.source(new)
     columns = predictor.columns_in(source)
     if (table := source.whole(columns)) is not None:
         return _labelled(predictor, labels, table)
     if np.ndim(predictor.weights):
         raise DataError("With data that are read in chunks, weights= must be a column's name.")
     return source.map_rows(columns, partial(_labelled, predictor, labels))
+
+
+def predict_tables(predictor: Predictor, tables: Iterator[Table], labels: pd.Index | None) -> Any:
+    """The same for the training rows."""
+    predictor.columns_in(DictSource((first := next(tables)).columns))
+    return pd.concat([_labelled(predictor, labels, each) for each in chain([first], tables)])
 
 
 def _labelled(predictor: Predictor, labels: pd.Index | None, table: Table) -> Any:
@@ -89,6 +98,19 @@ def through_link(
     return measure
 
 
+def weights_in(source: Source, model: Recipe[Any]) -> Roles:
+    """Those of the model's weights that are columns of these further rows."""
+    named = (model.fit_weights, model.freq_weights)
+    weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)
+    return Roles(weights, freq)
+
+
+class Scorer(Protocol):
+    @property
+    def columns(self) -> list[str]: ...
+    def __call__(self, table: Table) -> tuple[Frame, Predictions]: ...
+
+
 class TestSet:
     """The scoring of further rows by one output of a fit or by all, a table at a time."""
 
@@ -96,9 +118,8 @@ class TestSet:
         check_choice("unseen", unseen, ("raise", "average"))
         self.schema = records[0].schema.with_responses(records[0].schema.responses)
         require_row_wise(self.schema)
-        named = (records[0].model.fit_weights, records[0].model.freq_weights)
-        weights, freq = (n if isinstance(n, str) and source.find(n) else None for n in named)
-        self.roles, self.solutions = Roles(weights, freq), [each.solution for each in records]
+        self.roles = weights_in(source, records[0].model)
+        self.solutions = [each.solution for each in records]
         self.unseen, self.counts = unseen, records[0].level_counts(unseen)
         self.columns = list(dict.fromkeys([*self.schema.columns, *self.roles.columns]))
         source.require(self.columns)
@@ -159,8 +180,12 @@ class _FamilyScores:
 
 def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
     source = record.schema.source(data)
-    test, response, output = TestSet([record], source, unseen), record.response, record.output
-    add_risks = skipping_none(add)
+    return evaluated(TestSet([record], source, unseen), record, source)
+
+
+def evaluated(test: Scorer, record: Record, source: Source) -> pd.Series:
+    """The record says which response is scored, and under what family."""
+    response, output, add_risks = record.response, record.output, skipping_none(add)
 
     def measure(table: Table) -> tuple[Any, ...]:
         frame, scores = test(table)
@@ -185,4 +210,5 @@ def evaluate(record: Record, data: Any, unseen: str) -> pd.Series:
             "scored by the fit without its aliased columns."
         )
     figures = {"nobs": tally.nobs, "mse": risk.mse, "mae": risk.mae, "rsquared": risk.rsquared}
-    return pd.Series(figures if fit is None else figures | fit.figures(risk.weight))
+    figures |= {} if fit is None else fit.figures(risk.weight)
+    return pd.Series(figures | {"rmse": risk.mse**0.5})

@@ -65,7 +65,7 @@ def score(
     rows: FrameRows, solutions: Sequence[Solution], counts: Callable[[], LevelCounts]
 ) -> Predictions:
     """The scores of every row of the table. `counts` is asked only if a level is unseen."""
-    scores = Predictions.blank(rows.layout.outputs, len(rows.frame.table))
+    scores = Predictions.blank(max(rows.layout.outputs, len(solutions)), len(rows.frame.table))
     for places, batch in batches(rows, counts() if rows.unseen else {}, solutions[0].block_rows):
         scores[places] = Predictions.of(solutions, batch)
     return scores

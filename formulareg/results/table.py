@@ -18,7 +18,7 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
 from formulareg.results.linear import listed_columns
-from formulareg.results.several import Several
+from formulareg.results.several import Several, named_singles
 
 Named = list[tuple[str, Result[Any]]]
 Names = str | Sequence[str]
@@ -65,6 +65,8 @@ def table(
 
 
 def _named(results: Any) -> Named:
+    if isinstance(results, Several) and results.model.by is not None:
+        results = named_singles(results)
     if isinstance(results, Result | Several):
         results = [results]
     if not isinstance(results, Mapping):
@@ -72,7 +74,7 @@ def _named(results: Any) -> Named:
     named = []
     for name, result in results.items():
         if isinstance(result, Several):
-            named += [(f"{name} {key}", result[key]) for key in result]
+            named += [(f"{name} {key}", each) for key, each in named_singles(result).items()]
         elif isinstance(result, Result):
             named.append((str(name), result))
         else:

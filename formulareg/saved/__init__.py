@@ -1,5 +1,5 @@
 """Saved models. Only this package knows the format."""
 
-from formulareg.saved.models import load, save
+from formulareg.saved.models import ByGroup, Fit, load, save
 
-__all__ = ["load", "save"]
+__all__ = ["ByGroup", "Fit", "load", "save"]

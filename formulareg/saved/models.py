@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from formulareg.design.groups import Groups
 from formulareg.design.lags import operands
 from formulareg.design.variables import Variable
 from formulareg.errors import DataError, FormularegError, listing
@@ -22,11 +23,43 @@ from formulareg.saved.records import FIGURES
 from formulareg.saved.values import Decoder, Encoder, Unsavable
 
 _BY_ROW = (*WEIGHTS, "cluster")  # Settings that may hold a value for each row.
+_OF_GROUPS = ("by", "groups", "failed", "notes")
 
 
-def save(records: Sequence[Record[Any]], path: str | os.PathLike[str]) -> None:
-    """Save the records of one fit: one for each of its outputs, or of some of them."""
-    record, encoder = records[0], Encoder()
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Recipe[Any]
+    records: Sequence[Record[Any]]  # One for each quantile, or for some or all of the outputs.
+
+
+@dataclass(frozen=True, eq=False)
+class ByGroup:
+    """`fits` and `failed`, which has the reasons, are by the number of the group."""
+
+    by: str | tuple[str, ...] | None
+    groups: Groups
+    fits: dict[int, Fit]
+    failed: dict[int, str]
+    notes: tuple[str, ...]
+
+
+def save(fitted: Fit | ByGroup, path: str | os.PathLike[str]) -> None:
+    encoder = Encoder()
+    try:
+        if isinstance(fitted, Fit):
+            model = _fit(fitted, encoder)
+        else:
+            model = {name: encoder.encode(getattr(fitted, name)) for name in _OF_GROUPS}
+            model["fits"] = [{"group": n} | _fit(each, encoder) for n, each in fitted.fits.items()]
+    except Unsavable as error:
+        raise DataError(
+            f"Cannot save this model, because a level is {error}. Convert that column to text."
+        ) from None
+    files.write(path, model | {"shared": encoder.shared})
+
+
+def _fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
+    record = fit.records[0]
     names = record.schema.names
     variables = [*record.schema.variables.values(), *operands(record.schema.timeline).values()]
     # A file that could not be loaded again must not replace one that can.
@@ -34,26 +67,19 @@ def save(records: Sequence[Record[Any]], path: str | os.PathLike[str]) -> None:
     constants = {name: value for name, value in names.items() if _is_savable(value)}
     settings = {
         name: _without_values(value) if name in _BY_ROW else value
-        for name, value in record.model.arguments().items()
+        for name, value in fit.model.arguments().items()
         if name not in ("env", "progress")
     }
     counts = record.level_counts() if record.data else record.facts.get("level_counts")
-    try:
-        model = {
-            "settings": {name: encoder.encode(value) for name, value in settings.items()},
-            "needs": sorted(set(names) - set(constants)),
-            "schema": encoder.encode(replace(record.schema, names=constants)),
-            "row_counts": encoder.encode(record.tally),
-            "level_counts": encoder.encode(counts),
-            "search": encoder.encode(record.search and _savable_search(record.search)),
-            "outputs": [_output(each, encoder) for each in records],
-            "shared": encoder.shared,
-        }
-    except Unsavable as error:
-        raise DataError(
-            f"Cannot save this model, because a level is {error}. Convert that column to text."
-        ) from None
-    files.write(path, model)
+    return {
+        "settings": {name: encoder.encode(value) for name, value in settings.items()},
+        "needs": sorted(set(names) - set(constants)),
+        "schema": encoder.encode(replace(record.schema, names=constants)),
+        "row_counts": encoder.encode(record.tally),
+        "level_counts": encoder.encode(counts),
+        "search": encoder.encode(record.search and _savable_search(record.search)),
+        "outputs": [_output(each, encoder) for each in fit.records],
+    }
 
 
 def _is_savable(value: object) -> bool:
@@ -95,12 +121,16 @@ def _output(record: Record[Any], encoder: Encoder) -> dict[str, Any]:
 
 def load(
     path: str | os.PathLike[str], env: Mapping[str, Any], model_of: Callable[..., Recipe[Any]]
-) -> list[Record[Any]]:
+) -> Fit | ByGroup:
     """`model_of` makes the recipe from its keywords."""
     version, saved = files.read(path)
     try:
         saved = format1.upgraded(saved) if version == 1 else saved
-        return _records(saved, env, model_of, version)
+        decode = Decoder(saved["shared"]).decode
+        if "fits" not in saved:
+            return _loaded(saved, decode, env, model_of, version)
+        fits = {fit["group"]: _loaded(fit, decode, env, model_of, version) for fit in saved["fits"]}
+        return ByGroup(fits=fits, **{name: decode(saved[name]) for name in _OF_GROUPS})
     except FormularegError:
         raise
     except (AttributeError, LookupError, RecursionError, SyntaxError, TypeError, ValueError) as bad:
@@ -110,18 +140,18 @@ def load(
         ) from bad
 
 
-def _records(
+def _loaded(
     saved: dict[str, Any],
+    decode: Callable[[Any], Any],
     env: Mapping[str, Any],
     model_of: Callable[..., Recipe[Any]],
     version: int,
-) -> list[Record[Any]]:
+) -> Fit:
     if absent := [name for name in saved["needs"] if name not in env]:
         raise DataError(
             f"This model's formula uses {listing(absent)}, which a file cannot hold. "
             f"In Python, pass it: load(path, env={{{absent[0]!r}: {absent[0]}}})."
         )
-    decode = Decoder(saved["shared"]).decode
     schema, tally = decode(saved["schema"]), decode(saved["row_counts"])
     schema = format1_columns.upgraded(schema) if version == 1 else schema
     names = scope.Restricted({name: env[name] for name in saved["needs"]} | schema.names)
@@ -145,7 +175,7 @@ def _records(
         facts |= {"level_counts": counts} if counts else {}
         position = output["position"]
         records.append(Record(model, schema, position, solution, tally, notes, None, facts, search))
-    return records
+    return Fit(model, records)
 
 
 def _respaced(variable: Variable) -> Variable:

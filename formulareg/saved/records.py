@@ -10,6 +10,7 @@ from formulareg.design.columns import Coding, Design, RandomDesign, Subterm
 from formulareg.design.first_stage import TermColumn
 from formulareg.design.forms import Form
 from formulareg.design.frame import RowCounts
+from formulareg.design.groups import Groups
 from formulareg.design.lags import Lag, Timeline
 from formulareg.design.response import Response
 from formulareg.design.schema import Schema
@@ -84,6 +85,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         RowCounts,
         _keys("nobs dropped missing log_weights", rows="size", zero_weight="weightless"),
     ),
+    "groups": (Groups, _keys("levels cells sizes fills", columns="forms", ungrouped="n_absent")),
     "search": (Search, _keys("formula direction by folds groups seed", constants="names")),
     "scaling": (transforms.Affine, _keys("scale", centre="shift")),
     "polynomial": (transforms.Polynomial, _keys("powers mean centres norms")),

@@ -94,7 +94,7 @@ class Candidate:
     @property
     def is_least_squares(self) -> bool:
         formula = self.inputs.formula
-        plain = not (formula.absorbed or formula.endogenous)
+        plain = not (formula.absorbed or formula.endogenous or self.model.by)
         return plain and issubclass(method_of(self.model).result, LeastSquaresResult)
 
     @cached_property

@@ -11,12 +11,13 @@ import pandas as pd
 
 from formulareg import progress as bars
 from formulareg.design.frame import Frame, lacking, shared_rows
-from formulareg.errors import DataError, check_choice, warn, warning_once
+from formulareg.errors import DataError, check_choice, listing, warn, warning_once
 from formulareg.fitting import Model
 from formulareg.inference.risk import Risk, share_explained
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.folds import FOLDS, Folds
 from formulareg.results.base import Result
+from formulareg.results.grouped import Grouped
 from formulareg.results.predicting import TestSet
 from formulareg.results.scoring import Predictions
 from formulareg.results.several import Several, singles
@@ -87,7 +88,7 @@ def compare(
                         held.append(cross_predict(ready_to_fold(candidate, shared), folds))
                 advance()
         outputs = list(first.rows.schema.responses)
-        mse = np.array([[each.mse for each in singles(fit)] for fit in fits])
+        mse = np.array(list(map(_training_errors, fits)))
         columns: Columns = {
             "rsquared_train": _rsquared(mse, first.frame, outputs, shared),
             "mse_train": mse,
@@ -115,6 +116,8 @@ def _labelled(models: Any) -> tuple[list[Any], list[Any]]:
     given = list(models.values() if isinstance(models, Mapping) else models)
     if not given:
         raise DataError("There are no models to compare. Pass at least one formula.")
+    if any(as_model(each, {}).quantiles for each in given):
+        raise DataError("compare() takes one quantile in each model. Pass result[0.5], say.")
     if isinstance(models, Mapping):
         return list(models), given
     labels, seen = [], Counter[str]()
@@ -128,9 +131,24 @@ def _description(model: Model) -> str:
     """The formula, then the method and those of its options that are not the default."""
     settings = [f"{name}={value}" for name, value in model.changed_options().items()]
     formula = " ".join(model.formula.split())
+    formula += f" by {', '.join(model.groups)}" * bool(model.groups)
     return (
         formula if model.method == "ols" else f"{formula} ({', '.join([model.method, *settings])})"
     )
+
+
+def _training_errors(fit: Any) -> list[float]:
+    """For each output. Those of groups are pooled."""
+    if not isinstance(fit, Grouped):
+        return [each.mse for each in singles(fit)]
+    if fit.failed:
+        raise DataError(
+            f"{fit.model!r} has no fit for {listing(fit.failed)}, so the models cannot be judged "
+            "on the same rows. Leave those groups out of the data, or merge them."
+        )
+    ((frame, scores),) = fit.training_scores()
+    squares = scores.residuals[:, frame.usable] ** 2
+    return list(np.average(squares, 1, _within(frame.weights, frame.usable)))
 
 
 def _default_folds(candidates: list[Candidate], nobs: int) -> int | bool:
@@ -207,9 +225,10 @@ def _rsquared(mse: Floats, frame: Frame, outputs: list[str], rows: Bools) -> lis
 
 def _test_columns(fits: list[Any], source: Source, unseen: str) -> Columns:
     frames, held = [], []
-    for fit in map(records, fits):
-        own = fit[0].schema.source(source)
-        test = TestSet(fit, own, unseen)
+    for fit in fits:
+        grouped = isinstance(fit, Grouped)
+        own = (fit if grouped else singles(fit)[0].record.schema).source(source)
+        test = fit.test_set(own, unseen) if grouped else TestSet(records(fit), own, unseen)
         if (table := own.whole(test.columns)) is None:
             raise needs_memory("the models are paired on each test row (evaluate() does stream)")
         frame, scores = test(table)
@@ -221,6 +240,7 @@ def _test_columns(fits: list[Any], source: Source, unseen: str) -> Columns:
     frame = max(frames, key=lambda each: len(each.roles.columns))
     rows = Folds.leave_one_out(int(shared.sum()), _within(frame.freq, shared))
     columns = _errors("test", [each[shared] for each in held], frame, shared, rows)
-    names = [each.response for each in singles(fits[frames.index(frame)])]
+    fit = fits[frames.index(frame)]
+    names = fit.responses if isinstance(fit, Several) else [fit.response]
     shares = _rsquared(columns["mse_test"], frame, names, shared)
     return columns | {"rsquared_test": shares, "nobs_test": frame.count(shared)}

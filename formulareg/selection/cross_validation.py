@@ -21,7 +21,7 @@ from formulareg.sources import open_source
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """With several outputs the errors are Series, and the predictions a DataFrame."""
+    """With several outputs or quantiles the errors are Series, and the predictions a DataFrame."""
 
     model: Model
     mse: Any  # Σwr² / Σw over the rows that were predicted.
@@ -86,7 +86,7 @@ def cross_validate(
         held, rows = cross_predict(candidate, plan), candidate.rows
         known = held.known
         weights = scored_weights(plan.weights(rows.frame.weights, rows.frame.freq), known, plan)
-    names, index = list(rows.schema.responses), candidate.table.index.view()
+    names, index = list(recipe.quantiles or rows.schema.responses), candidate.table.index.view()
 
     def by_output(figures: Any) -> Any:
         return figures[0] if len(names) == 1 else pd.Series(figures, names)

@@ -9,9 +9,10 @@ import numpy as np
 from formulareg import progress
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import NO_ROLES
+from formulareg.design.schema import Schema
 from formulareg.design.training import same_span_in_any_part
 from formulareg.design.unseen import unseen_rows
-from formulareg.errors import DataError, FormularegError, warn
+from formulareg.errors import DataError, FormularegError, quietly, warn
 from formulareg.inference import leverage
 from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.folds import Folds
@@ -38,7 +39,7 @@ def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
 def cross_predict(candidate: Candidate, folds: Folds) -> Predictions:
     """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
     rows, model = candidate.rows, candidate.model
-    held = Predictions.blank(rows.layout.outputs, len(folds.rows))
+    held = Predictions.blank(len(model.quantiles) or rows.layout.outputs, len(folds.rows))
     plain = candidate.is_least_squares and not (candidate.search or folds.forward)
     if plain and same_span_in_any_part(rows.schema):
         if folds.singly:
@@ -62,14 +63,31 @@ def cross_predict(candidate: Candidate, folds: Folds) -> Predictions:
 
 def refitted(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
     try:
+        if candidate.model.by is not None:
+            return _refitted_by_group(candidate, folds, fold)
         training, testing = parts(candidate, folds, fold)
         return score(testing, candidate.model.solve(training), training.level_counts)
     except FormularegError as error:
         raise type(error)(f"With fold {fold + 1:,} of {len(folds):,} held out: {error}") from error
 
 
+def _refitted_by_group(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
+    """A row whose group has no fit without this fold is averaged over the other groups."""
+    rest, out = _tables(candidate, folds, fold)
+    with quietly():
+        scorer = candidate.changed(table=rest).fit().scorer(NO_ROLES, "average", [])
+    return replace(scorer, adapted=_for_held_out)(out)[1]
+
+
 def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, FrameRows]:
     """The rows outside or before a fold, and the fold's own under the schema that those teach."""
+    rest, out = _tables(candidate, folds, fold)
+    training = candidate.changed(table=rest).chosen().rows
+    schema = _for_held_out(training.schema)
+    return training, FrameRows(schema, schema.frame(out, NO_ROLES), "average")
+
+
+def _tables(candidate: Candidate, folds: Folds, fold: int) -> tuple[Table, Table]:
     table, span, freq = candidate.table, folds.span(fold), candidate.rows.frame.freq
     out = folds.rows[span]
     left = np.ones(len(table)) if freq is None else freq.copy()
@@ -85,15 +103,16 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
                 "frequencies. Pass freq_weights a copy of the column."
             )
         rest = Table(rest.columns | {column: left[staying]}, rest.index)
-    training = candidate.changed(table=rest).chosen().rows
-    # A value beyond the bins that the training part gave cut() is one more unseen level.
-    schema = training.schema.with_responses(training.schema.responses)
+    return rest, table.take(out)
+
+
+def _for_held_out(schema: Schema) -> Schema:
+    """A value beyond the bins that the training part gave cut() is one more unseen level."""
+    schema = schema.with_responses(schema.responses)
     variables = schema.variables.items()
-    schema = replace(
-        schema,
-        variables={n: replace(v, medians={}) if v.categorical else v for n, v in variables},
+    return replace(
+        schema, variables={n: replace(v, medians={}) if v.categorical else v for n, v in variables}
     )
-    return training, FrameRows(schema, schema.frame(table.take(out), NO_ROLES), "average")
 
 
 def _from_cross_products(rows: FrameRows, folds: Folds, held: Predictions) -> None:

@@ -13,7 +13,7 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg.design.columns import term_name
 from formulareg.design.frame import lacking, shared_rows
-from formulareg.errors import DataError, FormulaError, check_choice, warning_once
+from formulareg.errors import DataError, FormulaError, check_choice, listing, warning_once
 from formulareg.fitting import Model
 from formulareg.formula.bars import split_parts
 from formulareg.formula.parse import Formula, split_sides
@@ -76,8 +76,18 @@ def select(
     `best` remembers the search, which `cross_validate` and `compare` make again in each fold.
     """
     check_choice("search", search, SEARCHES)
+    if by not in [*CRITERIA] and isinstance(by, str) and open_source(data).find(by):
+        raise DataError(
+            f"In select(), by= is the criterion, one of {listing(CRITERIA)}, and does not group. "
+            f"Select on the rows of each {by} in turn."
+        )
     check_choice("by", by, CRITERIA)
     model = as_model(formula, keywords, ("search", "by", "folds", "groups", "seed"))
+    if model.by is not None or model.quantiles:
+        raise DataError(
+            "select() chooses the terms of one model, and takes no groups or list of quantiles. "
+            "Select on one group's rows, or at one q."
+        )
     source = open_source(data)
     if by != "cv" and (groups is not None or not (np.isscalar(folds) and folds == 10)):
         raise DataError("folds= and groups= belong to by='cv'. Add that, or leave them out.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,10 +40,9 @@ class PeerDesign:
     repeats: np.ndarray  # For each row of x, its place in `ours`.
 
 
-def peer_designs(record: Record, data: Any) -> tuple[dict[str, PeerDesign], str]:
+def peer_designs(record: Record, inputs: Inputs) -> tuple[dict[str, PeerDesign], str]:
     """A design for each response, and a sentence on who built it."""
     model = record.model
-    inputs = model.inputs(data)
     if inputs.table is None:
         raise DataError(
             "statsmodels needs every row in memory, and these data are read in chunks. "

@@ -134,7 +134,7 @@ def test_evaluate_equals_scikit_learn(penguins):
         f(*pair, sample_weight=complete.year)
         for f in (mean_squared_error, mean_absolute_error, r2_score)
     ]
-    assert list(r.evaluate(test)) == approx([len(complete), *scores])
+    assert list(r.evaluate(test)) == approx([len(complete), *scores, scores[0] ** 0.5])
 
 
 def test_a_value_picked_from_a_column_is_learned():

@@ -34,10 +34,19 @@ class LadOptions:
 
 @dataclass(frozen=True)
 class QuantileOptions:
-    q: float = 0.5
+    q: float | tuple[float, ...] = 0.5
 
     def __post_init__(self) -> None:
-        check_fraction("q", self.q)
+        if not isinstance(self.q, list | tuple) and np.ndim(self.q) != 1:
+            check_fraction("q", self.q)
+            return
+        given = list(self.q)  # type: ignore[arg-type]
+        for q in given:
+            check_fraction("q", q)
+        several = tuple(map(float, given))
+        if not several or len(set(several)) < len(several):
+            raise DataError(f"q must list different quantiles, at least one, not {given}.")
+        object.__setattr__(self, "q", several)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,10 +56,15 @@ class QuantileSolution(LinearSolution):
 
 
 def solve(rows: Rows, options: LadOptions | QuantileOptions) -> list[QuantileSolution]:
-    """Minimise Σ w ρ_q(y - Xb) for each output, where ρ_q(r) = r (q - [r < 0])."""
-    q = float(options.q) if isinstance(options, QuantileOptions) else 0.5
-    columns = columns_of(rows)
-    return [_solution(rows, columns, output, q) for output in range(rows.layout.outputs)]
+    """Minimise Σ w ρ_q(y - Xb) for each output or each q, where ρ_q(r) = r (q - [r < 0])."""
+    q, outputs = options.q if isinstance(options, QuantileOptions) else 0.5, rows.layout.outputs
+    if not isinstance(q, tuple):
+        columns = columns_of(rows)
+        return [_solution(rows, columns, output, float(q)) for output in range(outputs)]
+    if outputs > 1:
+        raise DataError("Several quantiles need a single response. Fit each response on its own.")
+    columns = columns_of(rows := rows.cached())
+    return [_solution(rows, columns, 0, each) for each in q]
 
 
 def null_loss(rows: Rows, q: float) -> float:
