@@ -12,6 +12,7 @@ import pandas as pd
 from formulareg.design.crossing import refuse_crossing
 from formulareg.design.encode import DesignRows, FrameRows
 from formulareg.design.frame import Frame, Roles
+from formulareg.design.lags import has_dated_index
 from formulareg.design.stream import StreamRows
 from formulareg.design.timing import stepped
 from formulareg.errors import DataError
@@ -94,6 +95,8 @@ class TrainingData:
     def timed(self, time: str | None, panel: str | None) -> TrainingData:
         """The same rows, placed in time for errors that follow it."""
         rows, given = self.rows, {n: role for n, role in ((time, "time="), (panel, "panel=")) if n}
+        if not given and not (isinstance(rows, FrameRows) and has_dated_index(rows.frame.table)):
+            return self
         roles = replace(self.roles, time=time, panel=panel, serial=True, missing="drop")
         if isinstance(rows, StreamRows):
             for name, role in given.items():

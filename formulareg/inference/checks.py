@@ -208,10 +208,11 @@ def autocorrelation(
     pearson: Floats, freq: Floats, cov_type: str, rows: Rows, training: DesignRows
 ) -> Finding:
     """Rows that were merely sorted look related too, so only a series can be flagged."""
-    placed = rows.total(lambda block: [(block.time, block.panel)])
+    head = rows.head()
+    known = head.time is not None or head.panel is not None
+    placed = rows.total(lambda block: [(block.time, block.panel)]) if known else [(None, None)]
     time, panel = (None if a[0] is None else np.concatenate(a) for a in zip(*placed, strict=True))
     order, centred = TimeOrder.of(len(freq), time, panel), pearson - freq @ pearson / freq.sum()
-    known = time is not None or panel is not None
     test, (correlation, statistic) = "Ljung-Box", _lag_one(centred, freq, order, known)
     if panel is not None and not order.repeats and _has_unit_means_removed(centred, order):
         test, (correlation, statistic) = "Born-Breitung", _net_of_unit_means(centred, order)

@@ -53,6 +53,7 @@ def test_gaps_weights_and_a_large_factor(formula, lags, cov_type, tmp_path):
         ("ols", "y ~ x + z", {}),
         ("within", "y ~ x + z + C(id)", {}),
         ("weighted", "y ~ x + z | id", {"weights": "w"}),
+        ("poisson_within", "count ~ x + z | id", {"family": "poisson"}),
         ("poisson", "count ~ x + z", {"family": "poisson"}),
     ],
 )

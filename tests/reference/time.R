@@ -39,6 +39,7 @@ write_json(list(
   balanced = list(data = as.list(full[c("id", "t", "x", "z", "y", "w", "count")]),
     ols = serial(feols(y ~ x + z, full)), within = serial(feols(y ~ x + z | id, full)),
     weighted = serial(feols(y ~ x + z | id, full, weights = ~w)),
+    poisson_within = serial(fepois(count ~ x + z | id, full, glm.tol = 1e-12, fixef.tol = 1e-10)),
     poisson = serial(fepois(count ~ x + z, full, glm.tol = 1e-12))),
   dk = panel_hac(lm(y ~ x + z, d)),
   dk_poisson = panel_hac(glm(count ~ x + z, poisson, d, control = list(epsilon = 1e-14))),
