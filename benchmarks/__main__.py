@@ -3,7 +3,7 @@
 import sys
 import warnings
 
-from benchmarks import glm, growth, headline, interfaces, methods, panels, shapes, sizes
+from benchmarks import glm, groups, growth, headline, interfaces, methods, panels, shapes, sizes
 from benchmarks.timing import report
 
 SECTIONS = {
@@ -13,6 +13,7 @@ SECTIONS = {
     "The other methods through those ways": methods.jobs,
     "Generalised linear models": glm.jobs,
     "Absorbed factors and instruments": panels.jobs,
+    "Fits by group": groups.jobs,
     "Awkward shapes": shapes.jobs,
 }
 
