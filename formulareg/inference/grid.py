@@ -34,19 +34,26 @@ class Grid:
     schema: Schema
     axes: dict[str, list[Any]]
     shown: list[str]  # The axes that have a mean for each value. The others are averaged over.
+    absorbed: tuple[Term, ...]  # Left out of the schema: their effects cancel in a difference.
 
     @classmethod
     def of(
         cls, schema: Schema, data: TrainingData, shown: Sequence[str], at: Mapping[str, Any]
     ) -> Grid:
-        schema, levels = schema.for_prediction, schema.design.levels
+        absorbed, schema = schema.design.absorbed, schema.for_prediction
+        if absorbed:
+            design = schema.design.without(absorbed=())
+            used = {*schema.offsets, *(name for term in design.terms for name in term)}
+            variables = {name: each for name, each in schema.variables.items() if name in used}
+            schema = replace(schema, design=design, variables=variables)
+        levels = schema.design.levels
         own = {n: factor_column(schema.variables[n].expression) for n in levels}
         shown = [own.get(name) or schema.input_named(name) for name in shown]
         axes = {name: pd.Series(values).tolist() for name, values in schema.fixed(at).items()}
         known = [*schema.columns, *(name for name, column in own.items() if column is None)]
         for name in (name for name in (*shown, *axes) if name not in known):
             raise DataError(
-                f"{name!r} is not an input of the model."
+                f"{name!r} is not an input of the model's terms."
                 + (did_you_mean(name, known) or f" Its inputs are {listing(known, 8)}.")
             )
         shown = list(dict.fromkeys([*shown, *(name for name in axes if axes[name][1:])]))
@@ -58,7 +65,7 @@ class Grid:
                 axes.setdefault(column or name, list(levels[name]))
         for name in (name for name in schema.columns if name not in axes):
             axes[name] = _values(data, name, schema.forms[name].kind, name in shown)
-        return cls(schema, axes, shown)
+        return cls(schema, axes, shown, absorbed)
 
     @property
     def index(self) -> pd.Index:

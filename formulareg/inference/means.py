@@ -43,10 +43,19 @@ def _predictors(solution: LinearSolution, rows: Floats, offsets: Floats) -> Floa
     return np.where(solution.span.excludes(block, typical=0.0), np.nan, values)
 
 
+def _refuse_absorbed(grid: Grid, what: str) -> None:
+    if absorbed := [":".join(term) for term in grid.absorbed]:
+        raise DataError(
+            f"{what} need every level's error, which absorbing does not give. Write "
+            f"+ {' + '.join(absorbed)} among the terms instead."
+        )
+
+
 def means(
     grid: Grid, solution: LinearSolution, uncertainty: Uncertainty | None, alpha: float
 ) -> pd.DataFrame:
     """As in emmeans, they are averaged, tested and bounded on the link's scale, and mapped back."""
+    _refuse_absorbed(grid, "Marginal means")
     rows, offsets = grid.mean_rows()
     eta, link = _predictors(solution, rows, offsets), solution.family.curve
     table = Estimates(eta, rows, grid.index).table(uncertainty, alpha)
@@ -82,6 +91,7 @@ def contrasts(
         gradients = rows[first] - rows[second]
         values = _predictors(solution, gradients, offsets[first] - offsets[second])
     else:
+        _refuse_absorbed(grid, "Contrasts without scale='link'")
         eta, link = _predictors(solution, rows, offsets), solution.family.curve
         rows *= np.nan_to_num(link.derivatives(eta)[0])[:, None]
         gradients = rows[first] - rows[second]
@@ -105,20 +115,16 @@ def _adjusted(
     family: pd.DataFrame, uncertainty: Uncertainty, adjust: Adjustment, alpha: float
 ) -> pd.DataFrame:
     """Holm's method has no intervals of its own, so it gets Bonferroni's, as in emmeans."""
-    p, df = (
-        family["pvalue"].to_numpy(),
-        np.broadcast_to(family.get("df", uncertainty.df), len(family)),
-    )
+    p = family["pvalue"].to_numpy()
+    df = np.broadcast_to(family.get("df", uncertainty.df), len(family))
     tests = np.count_nonzero(~np.isnan(p))
     if tests < 2:
         return family
     if adjust == "tukey":
         from scipy.stats import studentized_range
 
-        count, known = (
-            (1 + np.sqrt(1 + 8 * tests)) / 2,
-            ~np.isnan(p),
-        )  # Of means with so many pairs.
+        count = (1 + np.sqrt(1 + 8 * tests)) / 2  # Of means with so many pairs.
+        known = ~np.isnan(p)
         ranges = np.sqrt(2) * family["statistic"].abs().to_numpy()
         distinct, places = np.unique(df[known].round(8), return_inverse=True)
         tails, critical = np.full((2, len(p)), np.nan)

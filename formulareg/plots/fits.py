@@ -57,7 +57,7 @@ def means(ax: Any, fits: Sequence[Curve], x: Scale, y: Scale, heading: str | Non
     x.mark(ax.xaxis)
     y.mark(ax.yaxis)
     if heading is not None:
-        legend(ax, lines, heading)
+        legend(ax, lines, heading, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _line(ax: Any, curve: Curve) -> Any:

@@ -121,3 +121,13 @@ def test_the_delta_method_and_whole_terms(penguins):
 def test_mistakes(penguins, ask, message):
     with pytest.raises(fr.DataError, match=message):
         ask(fr.fit("body_mass_g ~ species + bill_depth_mm", penguins))
+
+
+def test_contrasts_beside_absorbed_factors(penguins):
+    absorbed = fr.fit("body_mass_g ~ species * sex | island + year", penguins)
+    dummies = fr.fit("body_mass_g ~ species * sex + island + C(year)", penguins)
+    assert_allclose(absorbed.contrasts("species"), dummies.contrasts("species"), 1e-6, 1e-9)
+    with pytest.raises(fr.DataError, match="every level's error"):
+        absorbed.means("species")
+    with pytest.raises(fr.DataError, match="not an input"):
+        absorbed.contrasts("island")
