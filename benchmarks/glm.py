@@ -66,8 +66,8 @@ def poisson(rows):
 
 
 def jobs():
-    for rows, columns in ((500, 4), (1_000_000, 20)):
-        yield Job(f"Logistic, {count(rows)} × {columns}", partial(logistic, rows, columns), 3)
+    for rows, columns, goal in ((500, 4, 2), (1_000_000, 20, 3)):
+        yield Job(f"Logistic, {count(rows)} × {columns}", partial(logistic, rows, columns), goal)
     yield Job("Poisson, 700k, four factors of 6 to 60 levels", partial(poisson, 700_000))
 
 

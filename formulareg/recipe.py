@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, TypeVar, Unpack
 
 from numpy.typing import ArrayLike
@@ -96,7 +97,7 @@ class Recipe(ABC, Generic[Fitted]):
     theta: float | None = None
     power: float | None = None
 
-    @property
+    @cached_property
     def distribution(self) -> Family:
         """The family with its link, as solvers take it."""
         given = (self.family, self.link, self.theta, self.power)

@@ -67,6 +67,8 @@ FITS = [
     ("y ~ x + g", {"cov_type": "HAC", "lags": 4}),
     ("y ~ x + z + g + lost", {"method": "ridge", "penalty": 0.1}),
     ("y ~ x + z + g", {"method": "lasso", "penalty": 0.05}),
+    ("f ~ x + lost + offset(z / 9)", {"family": "poisson", "cluster": "firm"}),
+    ("word ~ x + g", {"family": "binomial", "link": "probit"}),
     ("y ~ x + z + lost", {"method": "lad"}),
     ("y ~ x + z", {"method": "quantile", "q": 0.8, "weights": "w"}),
 ]

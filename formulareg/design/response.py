@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +84,7 @@ def learn_response(
     try:
         variable, values = learned(numeric=not binomial)
     except DataError as error:
-        if not binomial and (levels := _two_words(learned(numeric=False)[1])):
+        if not binomial and (levels := _two_words(partial(learned, numeric=False))):
             raise DataError(
                 f"{name} is a yes/no response, with the levels {listing(levels)}. For logistic "
                 "regression, pass family='binomial'. For a linear fit, write "
@@ -104,9 +106,12 @@ def learn_response(
     return response, response.read(values)
 
 
-def _two_words(values: Values) -> tuple[Any, ...]:
-    levels = Seen.of(values.data, None).levels("") if isinstance(values.data, Categories) else ()
-    return levels if len(levels) == 2 else ()
+def _two_words(as_factor: Callable[[], tuple[Variable, Values]]) -> tuple[Any, ...]:
+    with suppress(DataError):
+        if isinstance(data := as_factor()[1].data, Categories):
+            levels = Seen.of(data, None).levels("")
+            return levels if len(levels) == 2 else ()
+    return ()
 
 
 def _failure_and_success(name: str, seen: Seen) -> tuple[Any, ...]:

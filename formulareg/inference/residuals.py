@@ -18,6 +18,8 @@ from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.glm.newton import working_block
 
+SEED = 0x5EED_D1CE  # Not one that simulated data are likely to have been drawn with.
+
 
 def scaled_residuals(solution: GlmSolution, block: Block) -> Floats:
     """(3, m) The deviance residual, Pearson's, and the working weight, of one copy of each row.
@@ -102,7 +104,7 @@ def _tail_areas(solution: GlmSolution, scale: float, grouped: bool, block: Block
 def quantile_residuals(areas: Floats) -> Floats:
     """Dunn and Smyth's, which are standard normal if the model is right. The seed is fixed."""
     below, equal, above = areas
-    share = np.random.default_rng(0).random(len(equal))
+    share = np.random.default_rng(SEED).random(len(equal))
     below, above = below + share * equal, above + (1 - share) * equal
     nearer = np.maximum(np.minimum(below, above), np.finfo(float).tiny)
     return np.copysign(special.ndtri(nearer), below - above)

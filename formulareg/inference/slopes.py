@@ -74,8 +74,8 @@ def slopes(
         else pd.Index([key[0] for key in keys], name="term")
     )
     gradients, estimates = Block.of_matrix(means[:, :-2]), means[:, -2].copy()
-    unknown = solution.span.excludes(gradients, typical=0.0) | ~np.isfinite(estimates)
     estimates[solution.span.excludes(gradients, typical=0.0)] = np.nan
+    unknown = ~np.isfinite(estimates)
     if isinstance(solution, GlmSolution) and solution.separation is not None:
         # A slope along a coefficient that runs away does so too. A difference of means has a limit.
         unknown |= means[:, -1] > 0

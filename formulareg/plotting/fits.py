@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from formulareg.design.prediction import require_row_wise
+from formulareg.design.response import Response
 from formulareg.design.schema import Schema
 from formulareg.errors import DataError, check_alpha, listing
 from formulareg.numerics.arrays import Floats, Ints
@@ -53,7 +54,7 @@ def fit(
     points = Points(sweep.rows, shown.response(result.record.response), shown.weights)
     points = replace(points, groups=None if groups is None else groups.rows)
     canvas.title(ax, heading(result), [*shown.notes, *notes, *sweep.notes, *remarks])
-    fits.curves(ax, points, curves, sweep.scale, Scale(result.record.response), by)
+    fits.curves(ax, points, curves, sweep.scale, _response_scale(result), by)
     return ax
 
 
@@ -85,7 +86,7 @@ def plot_fits(
     (ax,) = canvas.panels(ax)
     points = Points(sweep.rows, shown.response(responses[0]), shown.weights)
     canvas.title(ax, f"{responses[0]} against {along.name}", [*shown.notes, *notes, *sweep.notes])
-    fits.curves(ax, points, curves, sweep.scale, Scale(responses[0]), "")
+    fits.curves(ax, points, curves, sweep.scale, _response_scale(labelled[0][1]), "")
     return ax
 
 
@@ -100,12 +101,20 @@ def surface(
     grids = [held | {first.name: across.values, second.name: value} for value in up.values]
     heights, remarks = predictions(result, inputs.table(grids), across, None, 0.05, shown)
     rows = np.array([across.rows, up.rows, shown.response(result.record.response), shown.weights])
-    scales, (ax,) = (across.scale, up.scale, Scale(result.record.response)), canvas.panels(ax)
+    scales, (ax,) = (across.scale, up.scale, _response_scale(result)), canvas.panels(ax)
     drawn = fits.surface(ax, (across.grid, up.grid), heights[:, 0], rows, scales)
     if drawn < (size := result.record.tally.size):
         remarks.append(f"{drawn:,} of {size:,} rows")
     canvas.title(ax, heading(result), [*notes, *across.notes, *up.notes, *remarks])
     return ax
+
+
+def _response_scale(result: Subject) -> Scale:
+    name = result.record.response
+    response = result.record.schema.variables[name]
+    if isinstance(response, Response) and response.levels:
+        return Scale(f"probability that {name} is {response.levels[1]}")
+    return Scale(f"share of successes, {name}" if response.width == 2 else name)
 
 
 def curve(label: str, sweep: Sweep, values: Floats, own_rows: Floats | None = None) -> Curve:

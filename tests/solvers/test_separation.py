@@ -56,7 +56,7 @@ FAMILIES = [
 ]
 
 
-def check_random_case(seed, origin=0.0):
+def check_random_case(seed, origin=0.0, spread=0.0):
     rng = np.random.default_rng(seed)
     n, settings = rng.integers(12, 50), FAMILIES[seed % len(FAMILIES)]
     data = pd.DataFrame({"x": rng.integers(-20, 20, n) / 8, "k": rng.integers(3, size=n)})
@@ -69,6 +69,7 @@ def check_random_case(seed, origin=0.0):
     sides = (binary * (data.y == 1) - 1.0 * (data.y == 0)).to_numpy()
     separated, limits = by_programmes(design.to_numpy(), sides)
     data["x"] += origin
+    data["o"], formula = spread * rng.normal(size=n), formula + " + offset(o)"
     if separated.all():
         with pytest.raises(fr.DataError, match=r"separation.*penalty"):
             fr.fit(formula, data, **settings)
@@ -97,6 +98,14 @@ def test_rows_and_signs_are_those_of_linear_programmes(seed):
 @pytest.mark.parametrize("seed", range(60, 80))
 def test_the_rows_do_not_depend_on_the_origin(seed):
     check_random_case(seed, origin=2048.0)
+
+
+def test_a_far_out_row_does_not_hide_what_is_off_the_span(d):
+    data = {"b": [0, 0, 1, 0, 1, 0, 1, 1, 1], "x": [*d.x, 900], "twice": [*2 * d.x, 1800]}
+    r = fr.fit("b ~ x + twice", data, family="binomial")
+    assert list(r.predict({"x": [8, 8], "twice": [16, 17]})) == approx(
+        [0.888874, np.nan], nan_ok=True
+    )
 
 
 def test_the_limit_is_the_fit_to_the_other_rows(treated):

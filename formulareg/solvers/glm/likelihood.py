@@ -24,6 +24,7 @@ CONVERGED_IF_SMALL, CONVERGED_IF_LARGE = 1e-20, 1e-13
 STALL_BELOW, STALL_SHARE = 1e-2, 0.1
 DEVIANCE_ROUNDING = 1e-12
 MOST_STARTS = 30
+MOST_HELD_CELLS = 125_000_000  # 1 GB.
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +168,12 @@ class Likelihood:
             score, information = score * possible, np.where(possible, 1, 4) * information
         base = eta if block.offset is None else eta - block.offset
         return working_block(block, Derivatives(score, information), base)
+
+
+def held(rows: Rows) -> Rows:
+    """Encoded once, if they are in memory and there is room."""
+    fits = rows.in_memory and rows.size * len(rows.layout.dense) <= MOST_HELD_CELLS
+    return rows.cached() if fits else rows
 
 
 def basis_for(rows: Rows) -> Basis:

@@ -20,14 +20,13 @@ from formulareg.numerics.families import Family, NegativeBinomial
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import separation, theta
-from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, basis_for, recentred
+from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, basis_for, held, recentred
 from formulareg.solvers.glm.separation import Separation
 from formulareg.solvers.glm.start import from_sample
 
 CANCELLATION = 1e5  # Terms this large leave a predictor fewer than eleven digits in float64.
 THETA_TOLERANCE = 1e-10  # Of its logarithm.
 MOST_THETA_STEPS, LONGEST_THETA_STEP = 100, 2.0
-VANISHED = 1e-16  # Of the mean information: a Gaussian row whose mean has run to zero.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,7 @@ class Maximum:
     remainder: Floats | None  # What rounding took from them, where their terms largely cancel.
     point: Quadratic  # With the expected information of the rows that remain.
     span: Span  # Of all the rows.
+    remaining_span: Span
     separation: Separation | None
     theta_error: float | None  # Where theta is fitted.
     effects: FixedEffects | None = None  # Of any absorbed factors, in the rows that remain.
@@ -51,7 +51,7 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     anchor, theta_error = None, None
     if point.cancellation > CANCELLATION:
         anchor = point.end
-        anchored = likelihood.rows.map(partial(_anchored, anchor)).cached()
+        anchored = held(likelihood.rows.map(partial(_anchored, anchor)))
         likelihood = replace(likelihood, rows=anchored)
         point = _from(likelihood, np.zeros(len(anchor)), point.factorisation.basis)
     if fits_theta:
@@ -60,10 +60,18 @@ def maximise(rows: Rows, family: Family) -> Maximum:
         expected = replace(likelihood, observed=False).at(point.end, point.factorisation.basis)
         assert expected is not None
         point = replace(expected, step=np.zeros(len(point.step)))
-    _require_every_column(likelihood, point)
+    remaining = _checked_span(likelihood, point)
     coef, remainder = (point.end, None) if anchor is None else two_sum(anchor, point.end)
-    span = span or point.factorisation.span
-    return Maximum(likelihood.family, coef, remainder, point, span, separated, theta_error)
+    return Maximum(
+        likelihood.family,
+        coef,
+        remainder,
+        point,
+        span or remaining,
+        remaining,
+        separated,
+        theta_error,
+    )
 
 
 def _finite_maximum(
@@ -80,7 +88,7 @@ def _finite_maximum(
     span = factorise(rows).span
     separated, coef = separation.search(likelihood, span, rest, point)
     if separated is not None:
-        likelihood = replace(likelihood, rows=separated.remaining(rows).cached())
+        likelihood = replace(likelihood, rows=held(separated.remaining(rows)))
         if not likelihood.rows.total(lambda block: block.w.sum()):
             raise separation.complete_separation()
         basis = recentred(basis, likelihood.rows)
@@ -128,18 +136,19 @@ def with_theta(likelihood: Likelihood, point: Quadratic) -> tuple[Likelihood, Qu
     raise ConvergenceError("theta did not converge. Pass it, or use family='quasipoisson'.")
 
 
-def _require_every_column(likelihood: Likelihood, point: Quadratic) -> None:
-    """No coefficient may rest only on rows whose information has vanished."""
+def _checked_span(likelihood: Likelihood, point: Quadratic) -> Span:
+    """That of the rows. No coefficient may rest only on those whose information has vanished."""
     rows, found = likelihood.rows, point.factorisation
-    rank, least = found.span.rank, VANISHED * found.gram.weight / found.gram.size
+    rank, least = found.span.rank, separation.UNFELT * found.gram.weight / found.gram.size
     gaussian = likelihood.family.name == "gaussian"
     # Responses of both signs can draw a positive mean to zero, which is no separation.
     if gaussian and found.gram.lightest <= least:
         working = rows.map(partial(likelihood.working, point.coef))
         felt = working.reweighted(lambda block: (block.w > least).astype(float))
-        rank = min(rank, _rank(felt, found.basis))
-    if rank == rows.layout.width or rank >= _rank(rows, found.basis):
-        return
+        rank = min(rank, _span(felt, found.basis).rank)
+    span = found.span if rank == rows.layout.width else _span(rows, found.basis)
+    if rank == span.rank and np.array_equal(span.aliased, found.span.aliased):
+        return span
     if not gaussian:
         raise separation.too_near_separation()
     raise ConvergenceError(
@@ -148,5 +157,5 @@ def _require_every_column(likelihood: Likelihood, point: Quadratic) -> None:
     )
 
 
-def _rank(rows: Rows, basis: Basis) -> int:
-    return factorise(rows, start=(recentred(basis, rows), None, None)).span.rank
+def _span(rows: Rows, basis: Basis) -> Span:
+    return factorise(rows, start=(recentred(basis, rows), None, None)).span

@@ -24,10 +24,11 @@ from formulareg.numerics.blocks import Block
 from formulareg.numerics.covariance import Covariance
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import cone
-from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, recentred
+from formulareg.solvers.glm.likelihood import Likelihood, Quadratic, held, recentred
 from formulareg.solvers.glm.null_space import null_space
 
 MARGIN = 4.0  # On the inequality above, for rounding.
+UNFELT = 1e-16  # Of the mean information.
 MOST_ROUNDS = 100
 MOST_CONSTRAINT_CELLS = 20_000_000
 
@@ -77,14 +78,16 @@ def too_near_separation() -> ConvergenceError:
 
 def _suspects(likelihood: Likelihood, point: Quadratic, inverse: Covariance, block: Block) -> Bools:
     working, reach = likelihood.working(point.coef, block), _reach(point)
-    squares, span = working.y[0] ** 2, point.factorisation.span
+    squares, gram = working.y[0] ** 2, point.factorisation.gram
     # A row's variance is at most the reciprocal of its weight, so few need theirs computed.
     found = (squares * working.w <= reach) & (likelihood.family.sides(block.y[0]) * block.w != 0)
     if found.any():
         near = block.take(places := found.nonzero()[0])
         # Where the information has underflowed, any residual makes the same inequality.
         least = np.where(squares[places] < 1e-4, 1e-4, squares[places])
-        found[places] = ~(inverse.of_rows(near) * reach < least) | span.excludes(near)
+        found[places] = ~(inverse.of_rows(near) * reach < least)
+        if point.factorisation.span.aliased.any():  # Such rows may be why a column was lost.
+            found[places] |= working.w[places] < UNFELT * gram.weight / gram.size
     return found
 
 
@@ -100,7 +103,7 @@ def without_suspects(likelihood: Likelihood, point: Quadratic) -> Likelihood | N
     if not likelihood.rows.total(lambda block: int(suspects(block).sum())):
         return None
     rows = likelihood.rows.reweighted(lambda block: block.w * ~suspects(block))
-    return replace(likelihood, rows=rows.cached())
+    return replace(likelihood, rows=held(rows))
 
 
 def search(
@@ -151,12 +154,12 @@ def _directions(likelihood: Likelihood, null: Matrix) -> Matrix:
         sides = likelihood.family.sides(block.y[0])
         return cone.distinct_rows(cone.product(scale_rows(block.to_sparse(), sides), null))
 
-    held, cells = [], 0
+    parts, cells = [], 0
     for block in likelihood.rows.blocks():
-        held.append(constraints(block))
-        if (cells := cells + held[-1].nnz) > MOST_CONSTRAINT_CELLS:
+        parts.append(constraints(block))
+        if (cells := cells + parts[-1].nnz) > MOST_CONSTRAINT_CELLS:
             raise DataError(
                 "The data are at or near separation in too many rows to resolve: over "
                 f"{MOST_CONSTRAINT_CELLS:,} values. Fit with a penalty, as in method='ridge'."
             )
-    return cone.product(null, cone.rays(cone.distinct_rows(sparse().vstack(held, "csr")), null))
+    return cone.product(null, cone.rays(cone.distinct_rows(sparse().vstack(parts, "csr")), null))

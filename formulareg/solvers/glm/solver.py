@@ -16,11 +16,13 @@ from formulareg.numerics.families import Binomial, Family
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import absorbed
 from formulareg.solvers.glm.absorbed_separation import LevelSeparation
+from formulareg.solvers.glm.likelihood import held
 from formulareg.solvers.glm.maximum import maximise
 from formulareg.solvers.glm.separation import Separation
 from formulareg.solvers.solution import LinearSolution
 
 WHOLE = 1e-7  # A count that was computed, as a rate times an exposure, may be out by this share.
+WHOLE_SUCCESSES = 1e-3  # Shares are often rounded. This is R's allowance.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,7 +96,7 @@ class GlmSolution(LinearSolution):
 
 def solve(rows: Rows, options: object, family: Family) -> list[GlmSolution]:
     """Maximise the likelihood of each output."""
-    return [_solved(rows.output(each).cached(), family) for each in range(rows.layout.outputs)]
+    return [_solved(held(rows.output(each)), family) for each in range(rows.layout.outputs)]
 
 
 def _solved(rows: Rows, family: Family) -> GlmSolution:
@@ -117,7 +119,7 @@ def _solved(rows: Rows, family: Family) -> GlmSolution:
         deviance=0.0 if perfect else point.objective,
         pearson_chi2=0.0 if perfect else point.pearson,
         perfect=perfect,
-        remaining_span=point.factorisation.span,
+        remaining_span=found.remaining_span,
         separation=separation,
         n_separated=separated,
         theta_error=found.theta_error,
@@ -127,6 +129,8 @@ def _solved(rows: Rows, family: Family) -> GlmSolution:
 
 def _fractions(family: Family, block: Block) -> bool:
     counts = block.y[0]
-    if isinstance(family, Binomial):  # A row of one outcome may have any weight.
-        counts = np.where(counts < 1, counts * block.precisions, 0)
-    return bool((np.abs(counts - np.rint(counts)) > WHOLE * counts).any())
+    slack: Floats | float = WHOLE * counts
+    if isinstance(family, Binomial) and block.weights is not None:
+        # A row of one outcome may have any weight.
+        counts, slack = counts * (counts < 1) * block.precisions, WHOLE_SUCCESSES
+    return bool((np.abs(counts - np.rint(counts)) > slack).any())
