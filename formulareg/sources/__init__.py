@@ -5,8 +5,8 @@ convert     how any source's column becomes ours; `text` trims, `columns` says w
 frames      tables in memory
 files       paths, and what all files share
 typed       `delimited` files and sheets: `layout` finds the header, `cells` reads the text
-columnar    Parquet and Feather
-documents   Excel, Stata, SPSS and SAS
+columnar    files that store their types: Parquet, Feather, Stata, SPSS and SAS
+documents   the calls that read Excel, Stata, SPSS and SAS
 chunks      a function that returns an iterator of tables
 partitions  a Dask DataFrame
 """
@@ -25,8 +25,6 @@ from formulareg.errors import DataError, check_choice, check_whole
 from formulareg.sources.cells import Options
 from formulareg.sources.chunks import FunctionSource
 from formulareg.sources.columnar import ColumnarSource
-from formulareg.sources.delimited import Delimited
-from formulareg.sources.documents import LabelledSource, Sheet
 from formulareg.sources.files import FileSource, find_files
 from formulareg.sources.frames import PandasSource, in_memory
 from formulareg.sources.partitions import DaskSource
@@ -128,14 +126,7 @@ def open_files(path: Path | Sequence[Path], **options: Any) -> FileSource:
         raise DataError(
             f"{unused[0]}= does not apply to {example[form]}, which is {form}. Leave it out."
         )
-    if form in ("Parquet", "Feather"):
-        return ColumnarSource(files)
-    if form not in ("CSV", "Excel"):
-        return LabelledSource(files, given.get("encoding"))
-    checked = _checked(given)
-    return TypedSource(
-        [(Delimited if form == "CSV" else Sheet)(f, checked) for f in files], checked
-    )
+    return (TypedSource if form in ("CSV", "Excel") else ColumnarSource)(files, _checked(given))
 
 
 def _checked(given: dict[str, Any]) -> Options:
@@ -156,7 +147,7 @@ def _checked(given: dict[str, Any]) -> Options:
     if not isinstance(options.date_format, str | Mapping | None):
         raise DataError("date_format must be text such as '%d/%m/%Y', or a dict of it by column.")
     try:
-        codecs.lookup(options.encoding)
+        codecs.lookup(options.encoding or "utf-8")
     except (LookupError, TypeError):
         raise DataError(f"The encoding {options.encoding!r} is unknown. Try 'cp1252'.") from None
     return options

@@ -1,4 +1,4 @@
-"""Parquet and Feather files, read by Arrow as the frame that was written."""
+"""Files that store their columns' types, read through Arrow as the frame that was written."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from formulareg.errors import DataError, listing, warn
 from formulareg.sources import files as disk
 from formulareg.sources.cells import Options
 from formulareg.sources.convert import from_arrow
+from formulareg.sources.documents import labelled_table
 from formulareg.sources.files import File, FileSource
 from formulareg.sources.table import Table
 from formulareg.sources.text import Header, Spelling
@@ -30,8 +31,10 @@ class ColumnarSource(FileSource):
     rows: int
     coded: frozenset[str] = frozenset()
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self.schemas, counts = zip(*map(_contents, files), strict=True)
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        self.cautions: dict[str, str] = {}
+        opened = (_opened(file, options.encoding, self.cautions) for file in files)
+        self.schemas, counts, self.stores = zip(*opened, strict=True)
         self.keys, self.rows = list(map(_folder_keys, files)), sum(counts)
         # pandas notes which columns were its index, and which had categories.
         notes = [schema.pandas_metadata or {} for schema in self.schemas]
@@ -71,8 +74,9 @@ class ColumnarSource(FileSource):
             columns = list(zip(stored[number], plans, strict=True))
             inside = {n: kind for n, (kind, _) in columns if n in self.schemas[number].names}
             coded = [name for name, kind in inside.items() if pa.types.is_dictionary(kind)]
+            rows = disk.chunk_rows(len(labels))
             with file.reading(ValueError, NotImplementedError):
-                for batch in _batches(file, list(inside), coded, disk.chunk_rows(len(labels))):
+                for batch in _batches(self.stores[number], list(inside), coded, rows):
                     arrays = [
                         _cast(batch[n] if n in inside else pa.repeat(key[number], len(batch)), kind)
                         for n, (kind, key) in columns
@@ -121,7 +125,9 @@ class ColumnarSource(FileSource):
 
     def _as_written(self, name: str, column: Any) -> Any:
         """A column with the categories that someone chose, the same in every chunk."""
-        note = self.notes.get(self.header.stored[self.require([name])[0]], {})
+        note = self.notes.get(stored := self.header.stored[self.require([name])[0]], {})
+        if stored in self.cautions:
+            warn(self.cautions[stored])
         ordered = getattr(column.type, "ordered", False)
         if note.get("pandas_type") != "categorical" and not ordered:
             return column
@@ -167,22 +173,28 @@ def _cast(array: Any, kind: Any) -> Any:
     return array.cast(kind)
 
 
-def _contents(file: File) -> tuple[Any, int]:
-    """Its schema, and how many rows it has."""
+def _opened(file: File, encoding: str | None, cautions: dict[str, str]) -> tuple[Any, int, Any]:
+    """Its schema, its count of rows, and the file itself or else all its rows."""
     from pyarrow import feather
 
     import_module("pandas.core.arrays.arrow.extension_types")  # Or a period is read as an ordinal.
     with file.reading(ValueError):
+        if file.format == "Parquet":
+            with _parquet(file, []) as parquet:
+                return parquet.schema_arrow, parquet.metadata.num_rows, file
         if file.format == "Feather":
-            return pa.ipc.open_file(file.path).schema, len(feather.read_table(file.path, [0]))
-        with _parquet(file, []) as parquet:
-            return parquet.schema_arrow, parquet.metadata.num_rows
+            schema, rows = pa.ipc.open_file(file.path).schema, feather.read_table(file.path, [0])
+            return schema, len(rows), file
+    table = labelled_table(file, encoding, cautions)
+    return table.schema, len(table), table
 
 
-def _batches(file: File, columns: list[str], coded: list[str], rows: int) -> Iterator[Any]:
+def _batches(file: Any, columns: list[str], coded: list[str], rows: int) -> Iterator[Any]:
     from pyarrow import feather
 
-    if file.format == "Feather":
+    if isinstance(file, pa.Table):
+        yield from file.to_batches(rows)
+    elif file.format == "Feather":
         yield from feather.read_table(file.path, columns or None).to_batches(rows)
     else:
         with _parquet(file, coded) as parquet:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import repeat, takewhile
 from typing import Any, Self, TypeVar
 
 import pandas as pd
@@ -34,16 +35,13 @@ FORMATS = {
     "sas7bdat": "SAS",
     "xpt": "SAS",
 }
-# Backups and locks; and in a folder notes, and what Spark and Arrow keep beside their data.
-_SPARE, _NOT_DATA = (
-    r"~$|\.(bak|orig|old|tmp)$|(^|[\\/])~\$",
-    r"(?i)(^|[\\/])(_|readme|licen[cs]e\b)",
-)
+_SPARE = r"~$|\.(bak|orig|old|tmp)$|(^|[\\/])~\$"  # Backups and locks.
+_NOT_DATA = r"(?i)(^|[\\/])(_|readme|licen[cs]e\b)"  # Notes, and what Spark keeps beside its data.
 
 SMALL_BYTES = 128 * 2**20  # Up to this much is held whole; with its copies, well under 1 GB.
 CHUNK_CELLS = 3_000_000  # Enough to hide the work done once a chunk, in about 24 MB.
 MOST_CHUNK_ROWS = 2**19
-MOST_THREADS = 8
+THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -198,14 +196,18 @@ class FileSource(Source):
         read = names or self.names[:1]
         pieces, rows = self._pieces(read, copied), chunk_rows(len(read) + len(copied))
 
-        def chunks() -> Iterator[tuple[Table, list[Any]]]:
-            start = 0
-            while group := _enough(pieces, rows):
+        def chunks(start: int = 0) -> Iterator[tuple[Table, list[Any]]]:
+            for first in pieces:
+                group, count = [first], len(first)
+                while count < 0.75 * rows and (piece := next(pieces, None)) is not None:
+                    group.append(piece)
+                    count += len(piece)
                 arrow = pa.concat_tables(group)
                 yield self._rows(arrow, read, start), arrow.columns[len(read) :][: len(copied)]
-                start += len(arrow)
+                start += count
 
-        return self._shown(_read_ahead(chunks()), lambda chunk: len(chunk[0]))
+        coming = takewhile(bool, ahead(next, repeat((chunks(), ())), threads=1))
+        return self._shown(coming, lambda chunk: len(chunk[0]))
 
     def _places(self, header: Header, names: Sequence[str]) -> list[int]:
         """Where these columns are in one of the files."""
@@ -232,30 +234,14 @@ class FileSource(Source):
                 advance(count(chunk))
 
 
-def _enough(pieces: Iterator[Any], rows: int) -> list[Any]:
-    """The next pieces, until they have most of this many rows."""
-    group, count = [], 0
-    while count < 0.75 * rows and (piece := next(pieces, None)) is not None:
-        group.append(piece)
-        count += len(piece)
-    return group
-
-
-def _read_ahead(chunks: Iterator[Item]) -> Iterator[Item]:
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = thread.submit(next, chunks, None)
-            yield chunk
-
-
-def in_parallel(function: Callable[..., Item], jobs: Iterable[tuple[Any, ...]]) -> Iterator[Item]:
+def ahead(
+    function: Callable[..., Item], jobs: Iterable[tuple[Any, ...]], threads: int = THREADS
+) -> Iterator[Item]:
     """The results in order. Unlike Executor.map, it takes on only a few jobs at a time."""
-    threads = min(os.cpu_count() or 1, MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Item]] = deque()
         for job in jobs:
             coming.append(pool.submit(function, *job))
-            if len(coming) > threads + 1:
+            if len(coming) >= 2 * threads:
                 yield coming.popleft().result()
         yield from (future.result() for future in coming)

@@ -3,86 +3,89 @@
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from formulareg.errors import DataError, listing
 from formulareg.sources import files as disk
 from formulareg.sources.cells import MISSING, NUMBER, NUMBER_TYPES, Options, common_type, matches
-from formulareg.sources.files import FileSource, in_parallel
+from formulareg.sources.delimited import Delimited
+from formulareg.sources.files import File, FileSource, ahead
+from formulareg.sources.layout import is_number
 from formulareg.sources.table import Table
 from formulareg.sources.text import Spelling, bytes_of
 
-if TYPE_CHECKING:
-    from formulareg.sources.delimited import Delimited
-    from formulareg.sources.documents import Sheet
-
 GROUPED = r"^[-+]?([1-9]\d{0,2}(\.\d{3})*|0)$"  # 1.020 is a thousand and twenty to some writers.
 EXACT_DIGITS = 15  # Of a float.
-SAMPLED = 32
+TEXT, FLOAT, INTEGER = pa.string(), pa.float64(), pa.int64()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Found:
-    """What the cells of a column have shown. Those of several runs add up."""
+    """What the cells of a column have shown so far. The marks are for integers."""
 
     kind: Any  # An Arrow type.
     size: int = 0  # Of the values, in bytes.
     gaps: bool = False
-    words: bool = False  # Whether any cell has text, be it only "None".
-    long: bool = False  # Whether a float would round any integer.
-    odd: bool = False  # Whether one number may have two spellings.
-    first: tuple[str, ...] = ()
-
-    def __add__(self, other: Found) -> Found:
-        flags = (getattr(self, f) or getattr(other, f) for f in "gaps words long odd first".split())
-        return Found(common_type(self.kind, other.kind), self.size + other.size, *flags)
+    long: bool = False  # Whether a float would round one.
+    padded: bool = False  # As 01 is.
 
     @property
     def final(self) -> Any:
-        if self.kind == pa.null():
-            return pa.string() if self.words else pa.float64()
-        if self.kind == pa.int64() and self.gaps and not self.long:
-            return pa.float64()  # As in pandas, which names the levels 1.0 and 2.0.
-        return pa.string() if self.kind == pa.large_string() else self.kind
+        if self.kind == pa.null() or (self.kind == INTEGER and self.gaps and not self.long):
+            return FLOAT  # As in pandas, which names the levels 1.0 and 2.0.
+        return TEXT if self.kind == pa.large_string() else self.kind
+
+    def mark(self, cells: Any, gaps: bool) -> None:
+        """Several threads may do so at once, so a mark is only ever set."""
+        ends, codes = bytes_of(cells)
+        starts = codes.take(ends[:-1][(lengths := np.diff(ends)) > 1])
+        padded = ((starts <= ord("0")) & (starts != ord("-"))).any()
+        marks = {"gaps": gaps, "long": lengths.max(initial=0) > EXACT_DIGITS, "padded": padded}
+        vars(self).update({name: True for name, seen in marks.items() if seen})
 
 
 class TypedSource(FileSource):
     """A column's type depends on all its cells. The read that finds it keeps what fits memory."""
 
-    def __init__(self, parts: Sequence[Delimited | Sheet], options: Options) -> None:
-        super().__init__([part.file for part in parts], [part.header for part in parts])
-        self.parts, self.options = parts, options
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        self.parts, self.options = [Delimited(file, options) for file in files], options
+        super().__init__(files, [part.header for part in self.parts])
         self.found: dict[str, Found] = {}
         self.text = set(self.require(options.text))
-        self.formats = self._date_formats(options.date_format)
+        self.formats = self._date_formats(options.date_format or {})
 
     def expecting(self, spellings: Mapping[str, Spelling], apart: Collection[str]) -> Self:
         """Spaces in such files never counted, unless the model names a value that has them."""
         loose = {name: each if each.kept else Spelling() for name, each in spellings.items()}
         return super().expecting(loose, apart)
 
-    def _date_formats(self, given: str | Mapping[str, str] | None) -> dict[int, str]:
+    def _first(self, name: str) -> Iterator[str]:
+        """The values of a column in the first lines."""
+        places, rows = self.headers[0].matches(name), self.parts[0].layout.rows
+        cells = (row[at].strip() for at in places[:1] for row in rows if row[at:])
+        return (c for c in cells if c not in MISSING and c not in self.options.na_values)
+
+    def _date_formats(self, given: str | Mapping[str, str]) -> dict[int, str]:
         """By the column's place. A format that also reads numbers must fit one column alone."""
         if not isinstance(given, str):
-            return dict(zip(self.require(list(given or ())), (given or {}).values(), strict=True))
+            return dict(zip(self.require(list(given)), given.values(), strict=True))
         if not re.match(NUMBER, datetime(2024, 1, 1).strftime(given)):
             return dict.fromkeys(range(len(self.names)), given)
-        names = []
-        for name, *cells in zip_longest(self.headers[0].names, *self.parts[0].layout.rows):
-            values = self.options.values(pa.array(cells, pa.string()), given)
-            are_dates = values is not None and pa.types.is_timestamp(values.type)
-            if name and are_dates and name not in self.options.text:
-                names.append(name)
-        if names[1:]:
+        tried = {
+            n: self.options.values(pa.array([*self._first(n)], TEXT), given) for n in self.names
+        }
+        names = [n for n, values in tried.items() if isinstance(values, pa.TimestampArray)]
+        if (names := [name for name in names if name not in self.options.text])[1:]:
             raise DataError(
                 f"The format {given!r} fits {listing(names)}, which may also be numbers. Name the "
                 f"columns that it is for, as in date_format={{{names[0]!r}: {given!r}}}."
@@ -101,107 +104,118 @@ class TypedSource(FileSource):
             return None
         columns = []
         for at, name in enumerate(names):
-            kind, parts = self._type(name), [values[at] for values in runs]
-            if kind == pa.string() and any(part.type != kind for part in parts):
+            kind, parts = self._known([name])[0].final, [values[at] for values in runs]
+            if kind == TEXT and any(part.type != kind for part in parts):
                 parts = [piece[0].chunk(0) for piece in self._pieces([name])]  # Text came late.
-            columns.append(pa.chunked_array([part.cast(kind, safe=False) for part in parts], kind))
-        return self._rows(pa.table(columns, names), names, 0)
+            columns.append(pa.chunked_array([_cast(part, kind) for part in parts], kind))
+        return self._table(names, columns, pd.RangeIndex(len(columns[0])))
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
-        self._find_types(names)
-        kinds = [self._type(name) for name in names]
+        kinds = [each.final for each in self._known(names)]
+        found = {name: Found(kind) for name, kind in zip(names, kinds, strict=True)}
 
-        def read(part: Delimited | Sheet, run: Any) -> Any:
-            columns = self._read(part, run, names, [kind == pa.string() for kind in kinds])
-            values = [
-                each.cast(kind, safe=False) for (_, each), kind in zip(columns, kinds, strict=True)
-            ]
-            stored = part.cells(run, self._places(part.header, copied), ()) if copied else []
-            return pa.table([*values, *stored], [*names, *copied])
+        def read(part: Delimited, run: bytes) -> Any:
+            values = map(_cast, self._read(part, run, names, found), kinds)
+            places = self._places(part.header, copied)
+            stored = part.cells(run, dict.fromkeys(places, TEXT), ()) if copied else {}
+            return pa.table([*values, *map(stored.get, places)], [*names, *copied])
 
         return self._each_run(read)
-
-    def _find_types(self, names: Sequence[str]) -> None:
-        if unknown := [n for n in names if n not in self.found and not self._is_text(n)]:
-            deque(self._scan(unknown), maxlen=0)
-
-    def _scan(self, names: Sequence[str]) -> Iterator[list[Any]]:
-        """Find the columns' types. Yields the values of each run, under its own types."""
-        found = dict.fromkeys(names, Found(pa.null()))
-
-        def read(part: Delimited | Sheet, run: Any) -> list[tuple[Any, Found]]:
-            columns = self._read(part, run, names, [found[n].kind == pa.string() for n in names])
-            # A row of bare delimiters is counted as missing, but changes no level's name.
-            gapped = any(each.type == pa.int64() and each.null_count for _, each in columns)
-            blank = part.blank_rows(run) if gapped and all(c.null_count for c, _ in columns) else 0
-            return [
-                (each[1], _found(*each, blank, found[n]))
-                for n, each in zip(names, columns, strict=True)
-            ]
-
-        for run in self._shown(self._each_run(read), lambda run: len(run[0][0])):
-            for name, (_, more) in zip(names, run, strict=True):
-                found[name] += more
-            yield [values for values, _ in run]
-        for name in names:
-            if not self._is_text(name):
-                self._refuse_misreading(name, found[name])
-                self.found[name] = found[name]
-
-    def _each_run(self, read: Callable[[Any, Any], Any]) -> Iterator[Any]:
-        return in_parallel(read, ((part, run) for part in self.parts for run in part.runs()))
-
-    def _read(
-        self, part: Delimited | Sheet, run: Any, names: Sequence[str], texts: Sequence[bool]
-    ) -> list[tuple[Any, Any]]:
-        """The cells and the values of each column. Those marked in `texts` need no trial."""
-        places, columns = self._places(part.header, names), []
-        read = zip(
-            names, self.require(names), places, part.cells(run, places, MISSING), strict=True
-        )
-        for (name, column, place, cells), is_text in zip(read, texts, strict=True):
-            kept = self.spellings[name].kept if name in self.spellings else ()
-            values, missing = None, tuple[str, ...]()
-            if (kept or column in self.text) and cells.null_count and not part.quotes_text:
-                (cells,) = part.cells(run, [place], ())
-                missing = () if column in self.text else MISSING
-            elif not (is_text or self._is_text(name)):
-                values = self.options.values(cells, self.formats.get(column))
-            if values is None or (place in part.text_columns and values.type in NUMBER_TYPES):
-                values = self.options.as_text(cells, kept, missing)
-            columns.append((cells, values))
-        return columns
 
     def _is_text(self, name: str) -> bool:
         return name in self.spellings or self.require([name])[0] in self.text
 
-    def _type(self, name: str) -> Any:
-        return pa.string() if self._is_text(name) else self.found[name].final
+    def _known(self, names: Sequence[str]) -> list[Found]:
+        if unknown := [n for n in names if n not in self.found and not self._is_text(n)]:
+            deque(self._scan(unknown), maxlen=0)
+        return [Found(TEXT) if self._is_text(name) else self.found[name] for name in names]
+
+    def _scan(self, names: Sequence[str]) -> Iterator[list[Any]]:
+        """Find the columns' types. Yields the values of each run, under its own types."""
+        found = {name: Found(self._at_least(name)) for name in names}
+        runs = self._each_run(lambda part, run: self._read(part, run, names, found))
+        for run in self._shown(runs, lambda run: len(run[0])):
+            for name, values in zip(names, run, strict=True):
+                found[name].kind = common_type(found[name].kind, values.type)
+                found[name].size += values.nbytes
+            yield run
+        for name in names:
+            if found[name].kind == pa.null() and any(self._first(name)):  # Only such as "None".
+                found[name].kind = TEXT
+            if not self._is_text(name):
+                self._refuse_misreading(name, found[name].kind)
+                self.found[name] = found[name]
+
+    def _at_least(self, name: str) -> Any:
+        """The type that the first value calls for, so that Arrow can convert floats as it reads."""
+        if self._is_text(name):
+            return TEXT
+        if self.require([name])[0] in self.formats or not (
+            first := list(islice(self._first(name), 4))
+        ):
+            return pa.null()
+        if re.match(r"(?i)(?!true|false|inf|nan|none)[a-z]", first[0]):
+            return TEXT
+        fraction = rf"-?\d+[{self.options.decimal or '.'}]\d+"
+        return FLOAT if any(re.fullmatch(fraction, cell) for cell in first) else pa.null()
+
+    def _each_run(self, read: Callable[[Delimited, bytes], Any]) -> Iterator[Any]:
+        return ahead(read, ((part, run) for part in self.parts for run in part.runs()))
+
+    def _read(
+        self, part: Delimited, run: bytes, names: Sequence[str], found: Mapping[str, Found]
+    ) -> list[Any]:
+        """The values of each column in a run."""
+        columns = list(
+            zip(names, self.require(names), self._places(part.header, names), strict=True)
+        )
+        kept = {name: self.spellings[name].kept if name in self.spellings else () for name in names}
+        groups = defaultdict[tuple[str, ...], dict[int, Any]](dict)  # By what means missing.
+        read, result = dict[int, Any](), []
+        for name, column, place in columns:
+            levels = () if part.quotes_text else MISSING if column in self.text else kept[name]
+            floats = found[name].kind == FLOAT and place not in part.text_columns
+            groups[tuple(w for w in MISSING if w not in levels)][place] = FLOAT if floats else TEXT
+        for missing, types in groups.items():
+            read |= part.cells(run, types, missing)
+        for name, column, place in columns:
+            cells, values = read[place], None
+            if cells.type == FLOAT:
+                values = self.options.without_codes(cells)
+            elif found[name].kind != TEXT:
+                values = self.options.values(cells, self.formats.get(column))
+            if values is None or (place in part.text_columns and values.type in NUMBER_TYPES):
+                values = self.options.as_text(cells, kept[name])
+            elif values.type in (INTEGER, pa.null()):
+                # A row of bare delimiters is counted as missing, but changes no level's name.
+                blank = all(each.null_count for each in read.values()) and part.blank_rows(run)
+                found[name].mark(cells, values.null_count > blank)
+            result.append(values)
+        return result
 
     def _distinct(self, name: str) -> Any:
         """Every spelling in a column. This takes a pass, so it is for the rare doubtful case."""
 
-        def read(part: Delimited | Sheet, run: Any) -> Any:
-            (cells,) = part.cells(run, self._places(part.header, [name]), MISSING)
-            return self.options.present(cells.unique()).drop_null()
+        def read(part: Delimited, run: bytes) -> Any:
+            (place,) = self._places(part.header, [name])
+            return self.options.present(part.cells(run, {place: TEXT}, ())[place].unique())
 
-        return pa.chunked_array(self._each_run(read), pa.string()).unique()
+        return pa.chunked_array(self._each_run(read), TEXT).unique().drop_null()
 
-    def _refuse_misreading(self, name: str, found: Found) -> None:
-        options, column = self.options, self.require([name])[0]
+    def _refuse_misreading(self, name: str, kind: Any) -> None:
+        options, part, column = self.options, self.parts[0], self.require([name])[0]
         named = column in self.formats and not isinstance(options.date_format, str)
-        if named and found.words and not hasattr(found.kind, "tz"):
+        if named and kind != pa.null() and not pa.types.is_timestamp(kind):
             raise DataError(
                 f"{name} has dates that do not fit {self.formats[column]!r}. It starts with "
-                f"{listing(found.first, 3)}. Correct them or date_format=, or use na_values=."
+                f"{listing(self._first(name), 3)}. Correct them or date_format=, or use na_values=."
             )
-        first = (cell.strip() for cell in found.first if cell not in MISSING)
-        settled = options.decimal or options.thousands or found.kind != "double"
-        if settled or not all(re.match(GROUPED, cell) for cell in first):
+        settled = options.decimal or options.thousands or kind != FLOAT
+        if settled or not all(re.match(GROUPED, cell) for cell in self._first(name)):
             return
-        layout = self.parts[0].layout
-        cells = (cell for row in layout.rows for cell in row if re.fullmatch(r"-?\d*\.\d+", cell))
-        european = layout.delimiter == ";" and all(re.match(GROUPED, cell) for cell in cells)
+        cells = (c for row in part.layout.rows for c in row if re.fullmatch(r"-?\d*\.\d+", c))
+        semicolons = part.layout.delimiter == ";" and not part.sheet
+        european = semicolons and all(re.match(GROUPED, c) for c in cells)
         if matches(spellings := self._distinct(name), GROUPED):
             # Whoever writes decimals as 1.020 does not write 980 without them.
             bare, padded = (pc.match_substring_regex(spellings, p) for p in (r"^\d{3}$", r"\..*0$"))
@@ -213,40 +227,27 @@ class TypedSource(FileSource):
                 )
 
     def require_distinct(self, names: Sequence[str]) -> None:
-        point = self.options.decimal or "."
-        for name in names:
-            if self.find(name) is None or self._is_text(name):
-                continue
-            self._find_types([name])
-            if not self.found[name].odd or self._type(name) not in ("int64", "double"):
-                continue
-            spellings, first = self._distinct(name), dict[float, str]()
-            numbers = self.options.values(spellings).cast(self._type(name), safe=False)
-            for cell, number in zip(spellings.to_pylist(), numbers.to_pylist(), strict=True):
-                code = re.sub(rf"^\+|[{point}]0*$", "", cell)  # 1.0 is just 1.
-                if number is not None and first.setdefault(number, code) != code:
-                    raise DataError(
-                        f"{name} has the codes {first[number]!r} and {cell!r}, which are one "
-                        f"number. To keep them apart, use csv_file(path, text={name!r}); if they "
-                        "are one level, spell it one way."
-                    )
+        for name in filter(self.find, names):
+            (found,) = self._known([name])
+            if found.kind == FLOAT or (found.kind == INTEGER and found.padded):
+                spellings, first = self._distinct(name), dict[float, str]()
+                numbers = _cast(self.options.values(spellings), found.final)
+                for cell, number in zip(spellings.to_pylist(), numbers.to_pylist(), strict=True):
+                    code = re.sub(rf"^\+|[{self.options.decimal or '.'}]0*$", "", cell)  # 1.0 is 1.
+                    if number is not None and first.setdefault(number, code) != code:
+                        raise DataError(
+                            f"{name} has the codes {first[number]!r} and {cell!r}, which are one "
+                            f"number. To keep them apart, use csv_file(path, text={name!r}); if "
+                            "they are one level, spell it one way."
+                        )
 
     def stray_text(self, name: str) -> list[str]:
-        is_text = name in self.found and self._type(name) == pa.string()
-        first = self.found[name].first if is_text else ()
-        if not first or self.options.values(pa.array(first)) is None:
+        is_text = name in self.found and self.found[name].kind == TEXT
+        if not is_text or not all(map(is_number, self._first(name))):
             return []
-        cells = self._distinct(name)
-        return [str(cell) for cell in cells.filter(self.options.is_stray(cells))[:5]]
+        numeric = pc.match_substring_regex(self.options.plain(text := self._distinct(name)), NUMBER)
+        return text.filter(pc.invert(numeric))[:5].to_pylist()
 
 
-def _found(cells: Any, values: Any, blank_rows: int, before: Found) -> Found:
-    long, odd = False, values.type == pa.float64()
-    if values.type == pa.int64():
-        ends, codes = bytes_of(cells)
-        lengths, starts = np.diff(ends), codes.take(ends[:-1], mode="clip")
-        long = lengths.max() > EXACT_DIGITS
-        odd = ((lengths > 1) & (starts <= ord("0")) & (starts != ord("-"))).any()  # As 01.
-    first = before.first or tuple(filter(None, cells[:SAMPLED].to_pylist()))
-    gaps, words = values.null_count > blank_rows, cells.null_count < len(cells)
-    return Found(values.type, values.nbytes, gaps, words, long, odd, first)
+def _cast(values: Any, kind: Any) -> Any:
+    return values if values.type == kind else values.cast(kind, safe=False)
