@@ -111,7 +111,9 @@ class Delimited:
             if pa.float64() not in types.values():
                 raise self._fault() from None
             return self.cells(run, dict.fromkeys(types, pa.string()), missing)
-        arrays = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in columns)
+        arrays = (
+            each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in columns
+        )
         return dict(zip(types, arrays, strict=True))
 
     def blank_rows(self, run: bytes) -> int:

@@ -364,3 +364,13 @@ def test_codes_can_be_kept_as_text(write, size):
     result = fr.fit("y ~ 0 + C(code)", csv_file(path, text="code"))
     assert result.params.to_dict() == pytest.approx({"C(code)[1.1]": 2, "C(code)[1.10]": 11})
     assert result.predict(path).tolist() == pytest.approx([2, 11, 2, 11])
+
+
+@pytest.mark.parametrize("late", ["+1.5", '"1.5"', " 1.5 ", "15e-1", ' "1.5"'])
+def test_a_late_spelling_among_floats(late, write, size):
+    assert column(write("v\n" + "0.25\n" * 3000 + late)) == [0.25] * 3000 + [1.5]
+
+
+def test_a_late_byte_of_another_encoding(write, size):
+    with pytest.raises(fr.DataError, match="encoding="):
+        fr.fit("y ~ x", write((LONG + "1,2,é\n").encode("latin-1")))

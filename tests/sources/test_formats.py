@@ -230,3 +230,10 @@ def test_a_model_scores_the_csv_file_of_its_frame(term, values, d, write):
     frame = d.assign(v=values)
     result = fr.fit(f"y ~ {term}", frame)
     assert_allclose(result.predict(write(frame.to_csv())), result.predict(frame))
+
+
+def test_codes_that_share_a_stata_label_are_one_level(d, tmp_path):
+    names = {1: "low", 2: "low", 3: "high", 4: "high"}
+    save_labelled(d, path := tmp_path / "data.dta", {"w": names})
+    levels = pd.Categorical(d.w.map(names), ["low", "high"])
+    assert_same_fit(fr.fit("y ~ w", path), fr.fit("y ~ w", d.assign(w=levels)))
