@@ -42,15 +42,18 @@ def anova(
         columns = (gone & ~solution.span.aliased).nonzero()[0]
         if not len(columns):
             return np.zeros(3)
+        contrasts = selector(columns, len(gone))
         # An aliased column that stays may take over from one that goes.
         if len(columns) > MAX_JOINT or solution.span.aliased[~gone].any():
             smaller = fit.under(design.only(set(design.terms) - dropped)).solution
             lost = solution.rank - smaller.rank
-            if lost != len(columns) or lost > MAX_JOINT or not robust:
-                return np.array([lost, smaller.ssr - solution.ssr, np.nan])
-        contrasts, values = selector(columns, len(gone)), solution.coef[columns]
+            if not (robust and lost and len(columns) <= MAX_JOINT):
+                return np.array([lost, smaller.ssr - solution.ssr, np.nan if lost else 0])
+            if lost < len(columns) and (dependences := solution.span.dependences):
+                contrasts = dependences.irreplaceable(columns, ~gone, lost) @ contrasts
+        values = contrasts @ solution.coef
         wald = uncertainty.covariance.wald(contrasts, values) if robust else np.nan
-        return np.array([len(columns), solution.inverse.wald(contrasts, values), wald])
+        return np.array([len(values), solution.inverse.wald(contrasts, values), wald])
 
     terms, (df, sum_sq, robust_wald) = shares(kind, design, cost, 3)
     df_resid, sum_sq = fit.df_resid, np.where(df > 0, np.maximum(sum_sq, 0), 0.0)

@@ -158,9 +158,12 @@ class Clusters:
             for way, s in enumerate(scores[:2])
         )
         unsupported = support.cleaned(inverse, np.sum(list(ways), axis=0))
-        counts = cells.cluster_counts() if cells.singletons else counts
+        counted = cells.cluster_counts() if cells.singletons else counts
         correction = (cells.nobs - 1) / ((cells.nobs - cells.unnested_rank) or np.nan)
-        return cls(counts, correction, unsupported, _resting(fit, unsupported, "cluster"))
+        notes = _resting(fit, unsupported, "cluster")
+        if lost := counts[0] - counted[0]:
+            notes += (f"Clusters that hold only singletons, and are not counted: {lost:,}.",)
+        return cls(counted, correction, unsupported, notes)
 
     def uncertainty(
         self, inverse: Covariance, scores: list[Scores], rounding: float, perfect: bool

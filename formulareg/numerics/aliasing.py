@@ -52,6 +52,13 @@ class Dependences:
         shares = abs(self.vectors) @ np.isin(self.aliased, columns) * self.norms
         return shares > 100 * NEGLIGIBLE_SHARE * self.norms[columns].max()
 
+    def irreplaceable(self, columns: Ints, staying: Bools, count: int) -> Floats:
+        """(count, c) Contrasts in these columns that no staying aliased one can take over."""
+        vectors = sparse().csr_array(self.vectors)[columns][:, staying[self.aliased]].toarray()
+        own = self.norms[self.aliased[staying[self.aliased]]]
+        shares = vectors * self.norms[columns, None] / np.where(own > 0, own, 1.0)
+        return np.linalg.eigh(shares @ shares.T)[1][:, :count].T * self.norms[columns]
+
     def cleared(self, coefficients: Matrix) -> Matrix:
         """(p, s) Coefficients that fit the same values, and are zero in the aliased columns."""
         staying = np.ones(coefficients.shape[0])

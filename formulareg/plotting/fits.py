@@ -159,6 +159,8 @@ def predictions(
         # An input that others determine cannot stay still while they move.
         values = predicted(_without_aliased(result))
         notes.append(f"without the aliased {listing(result.aliased, 3)}")  # type: ignore[attr-defined]
+    if interval and np.isnan(values[:, 1]).all():
+        notes[0] = f"no {interval} interval: these errors do not determine it"
     if np.isnan(values[:, 0]).any():
         notes.append("blank where the fit is undefined")
     return values, notes

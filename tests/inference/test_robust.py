@@ -150,3 +150,13 @@ def test_a_treatment_without_an_error_is_named_before_the_dummies_of_units():
     rows = np.arange(40)
     data = {"y": rng.normal(size=40), "state": rows // 4, "treated": 1.0 * (rows < 2)}
     assert "'treated'" in str(fr.fit("y ~ treated + C(state)", data, cluster="state").summary())
+
+
+def test_a_term_is_tested_beside_a_column_that_takes_over_part_of_it():
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(400), 5)
+    data = {"id": unit, "year": year, "age": 1e3 * (year + unit % 7), "y": rng.normal(size=400)}
+    with pytest.warns(fr.FormularegWarning):
+        r = fr.fit("y ~ C(year) + age | id", data, cluster="id")
+    expected = r.test([f"C(year)[T.{t}] = {t} * C(year)[T.1]" for t in (2, 3, 4)])  # A line.
+    assert r.anova().loc["C(year)", ["df", "F"]].tolist() == pytest.approx([3, expected.statistic])
