@@ -34,6 +34,7 @@ CONSERVATIVE = (
 
 class Absorbing(InferentialResult[Linear]):
     _called = "fits with absorbed factors, as in 'y ~ x | group'"
+    _predicts_by_formula = False
 
     @property
     def fixed_effects(self) -> dict[str, pd.Series]:

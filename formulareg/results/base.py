@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, NoReturn, Self, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ import pandas as pd
 from formulareg import plotting, saved
 from formulareg.design.prediction import Measure, Predictor
 from formulareg.errors import DataError, check_choice, our_name
+from formulareg.inference.conformal import Calibration
 from formulareg.inference.risk import Likelihood, Risk
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Floats
@@ -24,11 +25,12 @@ from formulareg.recipe import Column, Recipe
 from formulareg.record import UNSAVED_VALUES, Record, Solved
 from formulareg.report.document import Report, Summarised
 from formulareg.report.numbers import counted
-from formulareg.results import augmenting, predicting
+from formulareg.results import augmenting, intervals, original, predicting
 from formulareg.results.figures import Figure, fact, figure
 
 Interval = Literal["confidence", "prediction"]
-Scale = Literal["response", "link"]
+Scale = Literal["response", "link", "original"]
+ScoredScale = Literal["response", "original"]
 TITLE_LENGTH = 400  # A formula of a thousand terms would push the table off the screen.
 
 
@@ -37,6 +39,7 @@ class Result(Summarised, Generic[Solved]):
 
     record: Record[Solved]
     _called: ClassVar[str]  # The methods that have a class's names, for a message.
+    _predicts_by_formula: ClassVar[bool] = False  # Or else its prediction interval is conformal.
 
     def __init__(self, record: Record[Solved]) -> None:
         self.__dict__["record"] = record
@@ -162,7 +165,8 @@ class Result(Summarised, Generic[Solved]):
         A weighted fit's prediction interval needs the new rows' `weights`.
         A level that the fit never saw is an error. unseen="average" gives the prediction averaged
         over the training shares of the levels, and unseen="nan" gives NaN.
-        scale="link" gives the linear predictor in place of the mean.
+        scale="link" gives the linear predictor in place of the mean. scale="original" undoes a
+        logarithm or square root on the left side, and corrects a mean by Duan's smearing.
         """
         if new is None and (interval, scale) == (None, "response"):
             return self.fittedvalues
@@ -181,12 +185,16 @@ class Result(Summarised, Generic[Solved]):
         predictor = self.predictor(None, 0.05, None, unseen)
         return augmenting.augment(data, predictor, responses, responses.observed, ())
 
-    def evaluate(self, test: Any, unseen: str = "raise") -> pd.Series:
+    def evaluate(
+        self, test: Any, unseen: str = "raise", scale: ScoredScale = "response"
+    ) -> pd.Series:
         """nobs, mse, mae, rsquared and rmse on other rows, with any of the fit's weight columns.
 
         A family adds the mean deviance, and a binomial log_loss, auc and accuracy.
+        scale="original" scores y where the left side is log(y) or the like, as in `predict`.
         """
-        return predicting.evaluate(self.record, test, unseen)
+        check_choice("scale", scale, get_args(ScoredScale))
+        return predicting.evaluate(self.on_scale(scale).record, test, unseen)
 
     def plot(self, axes: Any = None) -> Any:
         """The four residual plots, on a new figure or on four axes of yours. Returns the figure."""
@@ -269,7 +277,9 @@ class Result(Summarised, Generic[Solved]):
     def on_scale(self, scale: str) -> Self:
         """What predicts on this scale. It serves for nothing else."""
         check_choice("scale", scale, get_args(Scale))
-        return self
+        if scale != "original":
+            return self
+        return type(self)(original.on_original_scale(self.record, self._if_held("_smearing")))
 
     def predictor(self, interval: str | None, alpha: float, weights: Any, unseen: str) -> Predictor:
         check_choice("interval", interval, (None, *get_args(Interval)))
@@ -278,15 +288,43 @@ class Result(Summarised, Generic[Solved]):
         if interval is None:
             measure = lambda rows, _: predicting.prediction(solution, rows)  # noqa: E731
             return Predictor(schema, measure, 1, unseen, None, solution.block_rows, counts)
+        if isinstance(solution, original.Undone):
+            fitted = type(self)(replace(self.record, solution=cast(Solved, solution.inner)))
+            inner = fitted.predictor(interval, alpha, weights, unseen)
+            return replace(inner, measure=original.mapped_back(solution, inner.measure))
+        if interval == "prediction" and not self._predicts_by_formula:
+            band = intervals.conformal(self.record, lambda: self._if_held("_calibration"), alpha)
+            weights = intervals.new_weights(self.record, weights)
+            return Predictor(schema, band, 3, unseen, weights, solution.block_rows, counts)
         band, weights = self._interval(interval, alpha, weights)
         return Predictor(schema, band, 3, unseen, weights, None, counts)
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
         """The measure that gives fit, lower and upper, and the weights that it needs."""
         raise DataError(
-            f"method={self.model.method!r} has no {interval} interval. Least squares has both "
-            "kinds, and LAD and quantile regression have confidence intervals."
+            f"method={self.model.method!r} has no {interval} interval, which needs standard "
+            "errors. For a range that holds new rows, pass interval='prediction'."
         )
+
+    @property
+    def _refit_model(self) -> Recipe[Any]:
+        """What is fitted to resamples and folds: the model, with what it tuned fixed."""
+        return self.model
+
+    @fact
+    def _calibration(self) -> Calibration | None:
+        if self._predicts_by_formula:
+            return None
+        return intervals.calibration(self.record, self._refit_model)
+
+    @fact
+    def _smearing(self) -> Floats | None:
+        record = self.record
+        return original.smearing(record.schema, record.output, record.solution, record.rows)
+
+    def _if_held(self, name: str) -> Any:
+        """A fact, or None for an older file that lacks it."""
+        return getattr(self, name) if self.record.data else self.record.facts.get(name)
 
     @property
     def _solution(self) -> Solved:

@@ -211,9 +211,6 @@ class GlmResult(RobustResult[GlmSolution]):
         on_link = self.on_scale("link").predictor(interval, alpha, weights, "raise").measure
         return predicting.through_link(self._solution, self.uncertainty, on_link, alpha), None
 
-    def _noise(self, alpha: float, weights: Any) -> NoReturn:
-        raise DataError("A generalised linear model has confidence intervals only, for the mean.")
-
     def _notes(self) -> tuple[str, ...]:
         own = glm_notes.notes(self.record, self._overdispersion, self.df_resid)
         return (*own, *super()._notes())

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from formulareg.numerics.arrays import Floats
 from formulareg.recipe import Recipe
 from formulareg.report.document import Report
 from formulareg.results import predicting
-from formulareg.results.base import Result
+from formulareg.results.base import Result, ScoredScale
 from formulareg.results.group_fits import GroupFits, columns_of
 from formulareg.results.group_summary import summary
 from formulareg.results.routing import Responses, RoutedPredictor, RoutedScores, Router, for_scoring
@@ -127,8 +127,11 @@ class Grouped(Several):
         index.insert(index.shape[1], "term", table.index, allow_duplicates=True)
         return table.set_axis(pd.MultiIndex.from_frame(index))
 
-    def evaluate(self, test: Any, unseen: str = "raise") -> Any:
+    def evaluate(self, test: Any, unseen: str = "raise", scale: str = "response") -> Any:
         """The errors of `predict` over all these rows. A group's own result gives its own."""
+        check_choice("scale", scale, get_args(ScoredScale))
+        if scale != "response":
+            return self.mapped(lambda each: each.on_scale(scale)).evaluate(test, unseen)
         source, tables = self.source(test), {}
         for place, record in enumerate(self._records(self._first_number)):
             scorer = self.test_set(source, unseen, place)

@@ -16,6 +16,7 @@ from formulareg.inference import leverage, risk
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.rows import Rows
 from formulareg.plotting.diagnostics import Diagnosis
+from formulareg.recipe import Recipe
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
@@ -90,6 +91,10 @@ class KnnResult(Result[KnnSolution]):
         fitted = self._solution.fitted_values()
         offset = self.record.rows.gather(lambda block: block.plus_offset(np.zeros(len(block))))
         return np.array([fitted + offset, self._solution.y - fitted])
+
+    @property
+    def _refit_model(self) -> Recipe[Any]:
+        return self.model.replace(k=self.k)
 
     def _diagnose(self, rows: Rows) -> Diagnosis:
         if self.k >= self.nobs:

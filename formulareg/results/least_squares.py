@@ -29,6 +29,7 @@ from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
 from formulareg.results.figures import fact, figure
+from formulareg.results.intervals import new_weights
 from formulareg.results.linear import InferentialResult, Linear, listed_columns
 from formulareg.results.nested import f_tests
 from formulareg.solvers.least_squares import LeastSquaresSolution
@@ -101,6 +102,7 @@ class RobustResult(InferentialResult[Linear]):
 
 class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     _called = "least squares"
+    _predicts_by_formula = True
 
     @figure("SSR")
     def ssr(self) -> float:
@@ -203,7 +205,7 @@ class LeastSquaresResult(RobustResult[LeastSquaresSolution]):
     def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
         if weights is None and self.model.sampling_weights is not None:
             weights = self._risk.weight / self.nobs  # They say nothing of a row's own noise.
-        return self._solution.inverse.scaled(self.scale), self._new_weights(weights)
+        return self._solution.inverse.scaled(self.scale), new_weights(self.record, weights)
 
     def _notes(self) -> tuple[str, ...]:
         notes = super()._notes()

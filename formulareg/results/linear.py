@@ -31,8 +31,8 @@ from formulareg.numerics.moments import Moments
 from formulareg.numerics.rows import Rows
 from formulareg.numerics.tails import t_two_sided
 from formulareg.plotting.diagnostics import Diagnosis
-from formulareg.recipe import SERIAL, Recipe
-from formulareg.record import UNSAVED_VALUES, Record
+from formulareg.recipe import SERIAL
+from formulareg.record import Record
 from formulareg.report import coefficients
 from formulareg.report.document import Report
 from formulareg.results.base import Result
@@ -172,11 +172,6 @@ class LinearResult(Result[Linear]):
     @property
     def caveats(self) -> list[str]:
         return [note for note in self.record.notes if note.startswith(ALIASED)]
-
-    @property
-    def _refit_model(self) -> Recipe[Any]:
-        """What the bootstrap fits to each resample."""
-        return self.model
 
     @property
     def _estimates(self) -> Floats:
@@ -375,20 +370,7 @@ class InferentialResult(LinearResult[Linear]):
 
     def _noise(self, alpha: float, weights: Any) -> tuple[Covariance, Any]:
         """The classical covariance, whose scale is the noise's, and the new rows' weights."""
-        raise DataError(
-            f"method={self.model.method!r} has confidence intervals only. For a range that holds "
-            f"new rows, fit method='quantile' at q={alpha / 2:g} and at q={1 - alpha / 2:g}."
-        )
-
-    def _new_weights(self, weights: Any) -> Any:
-        """Those given, or else the name of the fit's."""
-        if weights is None and self.model.weights is not None:
-            if not isinstance(self.model.weights, str) or self.model.weights == UNSAVED_VALUES:
-                raise DataError(
-                    "A weighted fit's prediction interval needs new rows' weights. Pass weights=."
-                )
-            weights = self.model.weights
-        return weights
+        raise NotImplementedError
 
     def _error_facts(self) -> list[str]:
         errors = self.uncertainty

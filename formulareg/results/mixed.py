@@ -26,6 +26,7 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
 from formulareg.results.figures import fact, figure
+from formulareg.results.intervals import new_weights
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.linear import InferentialResult, LinearResult
 from formulareg.results.nested import added_rank
@@ -47,6 +48,7 @@ class ByGrouping(dict[str, pd.DataFrame]):
 
 class MixedResult(InferentialResult[MixedSolution]):
     _called = "models with random terms"
+    _predicts_by_formula = True
 
     @figure("Residual variance")
     def scale(self) -> float:
@@ -232,7 +234,7 @@ class MixedResult(InferentialResult[MixedSolution]):
             fit, half = prediction(solution, rows), t_critical(alpha, df) * np.sqrt(variances)
             return np.array([fit, fit - half, fit + half])
 
-        return measure, self._new_weights(weights) if interval == "prediction" else None
+        return measure, new_weights(self.record, weights) if interval == "prediction" else None
 
     def _random_rows(self) -> Iterator[list[str]]:
         for each, covariance in zip(self._groupings, self.cov_re.values(), strict=True):

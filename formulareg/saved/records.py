@@ -18,6 +18,7 @@ from formulareg.design.steps import Step
 from formulareg.design.variables import Variable
 from formulareg.formula import splines, transforms
 from formulareg.formula.expression import Expression
+from formulareg.inference.conformal import Calibration
 from formulareg.inference.instruments import InstrumentTest
 from formulareg.inference.reduced_bias import BellMcCaffrey
 from formulareg.inference.risk import Likelihood, Risk
@@ -113,6 +114,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "satterthwaite": (Satterthwaite, _keys("covariance changes")),
     "bell_mccaffrey": (BellMcCaffrey, _keys("basis own left right")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
+    "calibration": (Calibration, _keys("ends count variance refusal")),
     "likelihood": (Likelihood, _keys("variance distribution", llf="log")),
     "least_squares": (
         LeastSquaresSolution,
@@ -182,6 +184,8 @@ FIGURES: dict[str, str] = {
     "residual_sums": "_risk",
     "loo_residual_sums": "_loo_risk",
     "likelihood": "_likelihood",
+    "smearing": "_smearing",
+    "held_out_errors": "_calibration",
     "constant": "_constant",
     "null_ssr": "_null_ssr",
     "column_sds": "_column_sds",

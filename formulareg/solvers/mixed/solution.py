@@ -49,6 +49,13 @@ class MixedSolution(LinearSolution):
             total += np.einsum("im,im->m", each.means.take(cells, 1, mode="clip"), columns) * known
         return total
 
+    def new_group_variances(self, block: Block) -> Floats:
+        """(m,) The variance of Zb over the groups that the fit never saw."""
+        total = np.zeros(len(block))
+        for cells, columns, each in self._parts(block):
+            total += ((each.root.T @ columns) ** 2).sum(axis=0) * (cells >= each.means.shape[1])
+        return self.scale * total
+
     def fitted(self, block: Block) -> Floats:
         return super().fitted(block) + self.random_part(block)
 
