@@ -76,10 +76,15 @@ class FrameRows(DesignRows):
         self.unseen: dict[str, Bools] = {}
         self._levels: dict[str, tuple[np.ndarray, Ints]] = {}
         self._lookups: dict[tuple[Coding, int, int], Ints] = {}
-        for name, numbering in schema.design.numbering.items():
+        self._in_order: set[str] = set()  # The factors whose codes are the numbers of their levels.
+        for name, levels in schema.design.levels.items():
             categories = frame.values[name].data
             assert isinstance(categories, Categories)
-            numbers = level_numbers(categories, numbering)
+            if len(levels) == len(categories.distinct) and levels == tuple(categories.distinct):
+                self._in_order.add(name)
+                numbers = np.append(np.arange(len(levels)), -1)
+            else:
+                numbers = level_numbers(categories, schema.design.numbering[name])
             self._levels[name] = categories.codes, numbers
             if numbers[:-1].min(initial=0) < 0:
                 strange = (numbers < 0)[categories.codes] & frame.usable
@@ -139,6 +144,8 @@ class FrameRows(DesignRows):
     def levels_of(self, name: str, places: Chosen) -> Ints:
         """The number of the factor's level at these places in the table."""
         codes, numbers = self._levels[name]
+        if name in self._in_order:
+            return codes[places].astype(np.intp, copy=False)
         return numbers.take(codes[places])
 
     @cached_property

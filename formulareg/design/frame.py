@@ -107,14 +107,19 @@ def read_weights(table: Table, column: str, role: str) -> Floats:
     return weights
 
 
-def cluster_keys(table: Table, column: str) -> tuple[np.ndarray, Bools | None, list[Any]]:
-    """Each row's cluster as a number, the same in any chunk; where it is missing; their names."""
+def cluster_keys(
+    table: Table, column: str, factor: object = None
+) -> tuple[np.ndarray, Bools | None, list[Any]]:
+    """Each row's cluster as a number, the same in any chunk; where it is missing; their names.
+
+    `factor` is the column as categories, if a term has found those already.
+    """
     values = table.columns[column]
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
         return np.asarray(values).astype(np.uint64), None, []
-    found = Categories.of(values)
+    found = factor if isinstance(factor, Categories) else Categories.of(values)
     keys = pd.util.hash_array(np.array([*map(repr, found.distinct), ""], object), categorize=False)
-    for place, label in enumerate(found.distinct):
+    for place, label in enumerate(found.distinct if set(map(type, found.distinct)) - {str} else ()):
         if isinstance(label, int | float) and label % 1 == 0:  # As in a column of integers.
             keys[place] = int(label) % 2**64
     missing = found.codes < 0
@@ -147,7 +152,11 @@ class Frame:
             gaps[roles.freq] = column_gaps(freq)[0]
         self.labels, self.cluster_names = [], dict[str, list[Any]]()
         for column in roles.clusters:
-            keys, gaps[column], self.cluster_names[column] = cluster_keys(table, column)
+            name = f"C({column})"  # As an absorbed factor. One that is filled has lost its gaps.
+            factor = (
+                values[name].data if name in values and variables[name].medians is None else None
+            )
+            keys, gaps[column], self.cluster_names[column] = cluster_keys(table, column, factor)
             self.labels.append(keys)
         for trials in (each.trials for each in values.values() if each.trials is not None):
             precision = trials if precision is None else precision * trials

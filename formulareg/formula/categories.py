@@ -12,6 +12,9 @@ import pandas as pd
 from formulareg.formula.contrasts import CONTRASTS, Contrast
 from formulareg.sources.columns import kind_of
 
+# From here distinct values are found in order, which spares Python a sort and a look-up of each.
+MANY_VALUES = 10_000
+
 
 @dataclass(frozen=True, eq=False)
 class Categories:
@@ -63,11 +66,31 @@ def _factorised(values: Any) -> tuple[np.ndarray, list[Any]]:
     if isinstance(values, pd.arrays.ArrowStringArray) and len(values):
         coded = values.__arrow_array__().dictionary_encode().combine_chunks()
         indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices
-        return indices.to_numpy(), coded.dictionary.to_numpy(zero_copy_only=False).tolist()
+        codes, words = indices.to_numpy(), coded.dictionary
+        if len(words) >= MANY_VALUES:
+            import pyarrow.compute as pc
+
+            order = pc.sort_indices(words)
+            places = np.full(len(words) + 1, -1)
+            places[order.to_numpy()] = np.arange(len(words))
+            codes, words = places.take(codes), words.take(order)
+        return codes, words.to_numpy(zero_copy_only=False).tolist()
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values) >= MANY_VALUES:
+        low, high = int(values.min()), int(values.max())
+        if high - low < 4 * len(values):
+            return _numbered(values.astype(np.intp, copy=False), low, high)
     codes, distinct = pd.factorize(values, size_hint=1024)  # By default, room for every row.
     if distinct.dtype.kind == "f" and (gaps := np.isnan(np.asarray(distinct, float))).any():
         codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.
     return codes, _plain(distinct) if distinct.dtype == object else distinct.tolist()
+
+
+def _numbered(values: np.ndarray, low: int, high: int) -> tuple[np.ndarray, list[int]]:
+    """Whole numbers in a narrow range need no hashing."""
+    codes, present = values - low, np.zeros(high - low + 1, dtype=bool)
+    present[codes] = True
+    distinct = (present.nonzero()[0] + low).tolist()
+    return codes if present.all() else (present.cumsum() - 1).take(codes), distinct
 
 
 def _plain(values: Iterable[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from formulareg.design.columns import Design
 from formulareg.formula.parse import Term
 from formulareg.inference.absorbed import Absorbed
 from formulareg.inference.fit import Fit
-from formulareg.inference.scores import cluster_keys
+from formulareg.inference.scores import Nesting, cluster_keys
 from formulareg.numerics.absorbing.crossing import sizes_of
 from formulareg.numerics.absorbing.equations import Equations
 from formulareg.numerics.absorbing.rank import Rank
@@ -22,6 +22,8 @@ from formulareg.numerics.blocks import Block
 from formulareg.numerics.factorisation import factorise
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
+
+FEW_ROWS = 64  # Of each block. They soon show that a factor crosses the clusters.
 
 
 class Cells:
@@ -65,6 +67,12 @@ class Cells:
         """Whether every absorbed factor is nested in this way of clustering."""
         return all(count.nested[way] for count in self.counts[: len(self.fit.design.absorbed)])
 
+    def nesting(self) -> Nesting | None:
+        for factor, count in enumerate(self.counts[: len(self.fit.design.absorbed)]):
+            if count.nested.tolist() == [True]:
+                return Nesting(factor, count.rows.nonzero()[0], count.lowest[0])
+        return None
+
     def _fitted_exactly(self) -> set[Term]:
         """The groupings that have a coefficient for each cell. A contrast matrix may have fewer."""
         design = self.fit.design
@@ -86,6 +94,8 @@ class Cells:
     def cluster_counts(self) -> list[int]:
         """How many clusters there are, for each of the `cluster_keys`."""
         lone = self.lone
+        if (nesting := self.nesting()) is not None:
+            return [len(np.unique(nesting.keys[nesting.levels]))]
 
         def distinct(block: Block) -> list[list[np.ndarray]]:
             return [[np.unique(keys[_staying(lone, block)]) for keys in cluster_keys(block)]]
@@ -147,19 +157,25 @@ def _staying(lone: list[Bools], block: Block) -> Bools:
 
 def _count(lone: list[Bools], blocks: Iterator[Block]) -> list[_Count]:
     counts, sifting = list[_Count](), any(each.any() for each in lone)
+    crossing = set[int]()  # The groupings that are known not to be nested.
     for block in blocks:
         shapes = ((len(block.labels), len(each)) for each in lone)
         counts = counts or [
             _Count(np.zeros(s[1]), ~np.zeros(s, np.uint64), np.zeros(s, np.uint64)) for s in shapes
         ]
         block = block.take(_staying(lone, block).nonzero()[0]) if sifting else block
-        for count, cells in zip(counts, block.cells, strict=True):
-            np.add.at(count.rows, cells, block.copies)
+        for at, (count, cells) in enumerate(zip(counts, block.cells, strict=True)):
+            np.add.at(count.rows, cells, 1.0 if block.freq is None else block.freq)
+            if at in crossing:
+                continue
             for lowest, highest, keys in zip(
                 count.lowest, count.highest, block.labels, strict=True
             ):
                 np.minimum.at(lowest, cells, keys)
                 np.maximum.at(highest, cells, keys)
+            some = cells[:FEW_ROWS]
+            if (count.lowest[:, some] < count.highest[:, some]).any(axis=1).all():
+                crossing.add(at)
     return counts
 
 

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from formulareg.inference.fit import Fit
+from formulareg.inference.scores import Scores
 from formulareg.inference.support import MIXTURES, NEGLIGIBLE
 from formulareg.numerics.absorbing.crossing import sizes_of
 from formulareg.numerics.absorbing.within import absorb
@@ -23,12 +24,17 @@ from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.instruments import Columns
 
 SAMPLED_ROWS, ROWS_A_LEVEL = 4000, 5  # And so many for each level beyond the largest factor's.
+# If no cluster has this leverage, none is looked for. One that a coefficient rested on would have
+# to hold 99.9% of some level's weight, with the rest of it in a thousand other clusters.
+SPREAD_THIN = 1e-3
 
 
-def on_one_cluster(fit: Fit, way: int) -> Floats:
+def on_one_cluster(fit: Fit, scores: Scores, way: int) -> Floats:
     """(p, 2) Random mixtures of the directions that rest on one cluster of this way."""
     assert fit.absorbed is not None
     mixtures, generator = np.zeros((fit.rows.layout.width, MIXTURES)), np.random.default_rng(way)
+    if scores.leverages is not None and scores.leverages.max() < SPREAD_THIN:
+        return mixtures
     if not fit.solution.span.rank or fit.rows.on_worker(partial(_sample_suffices, fit, way)):
         return mixtures
     sizes = sizes_of(fit.absorbed.numbered(fit.absorbed.rows))

@@ -33,8 +33,9 @@ def uncertainty(fit: Fit, cov_type: str, lags: int | None) -> Uncertainty:
         classical = solution.inverse.scaled(solution.ssr / df if df else np.nan)
         return Uncertainty(classical, df, "classical standard errors", not solution.perfect)
     if cov_type == "cluster":
-        scores = _cluster_scores(fit)
-        clusters = Clusters.of(fit, scores)
+        cells = Cells(fit) if fit.absorbed else None
+        scores = _cluster_scores(fit, cells)
+        clusters = Clusters.of(fit, scores, cells)
         return clusters.uncertainty(solution.inverse, scores, _rounding(fit), solution.perfect)
     if cov_type == "CR2":
         return _bell_mccaffrey(fit)
@@ -127,9 +128,10 @@ def _heteroskedastic(rows: Rows, solution: LeastSquaresSolution, power: int) -> 
     return Meat(meat, (sparse().eye_array(parts[0].shape[0], format="csr"), *parts)), pull
 
 
-def _cluster_scores(fit: Fit) -> list[Scores]:
+def _cluster_scores(fit: Fit, cells: Cells | None = None) -> list[Scores]:
     solution = fit.solution
-    return by_cluster(fit.rows, solution.inverse, lambda block: solution.residuals(block) * block.w)
+    nesting = None if cells is None else cells.nesting()
+    return by_cluster(fit.rows, solution.inverse, lambda b: solution.residuals(b) * b.w, nesting)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,17 +144,19 @@ class Clusters:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, fit: Fit, scores: list[Scores] | None = None) -> Clusters:
+    def of(
+        cls, fit: Fit, scores: list[Scores] | None = None, cells: Cells | None = None
+    ) -> Clusters:
         scores, inverse = scores or _cluster_scores(fit), fit.solution.inverse
         counts, nobs, rank = list(map(len, scores)), fit.rows.nobs, fit.solution.rank
         # A singleton, a nested factor or a lone cluster leaves some direction without scores.
         plain = inverse.absorbed is None and fit.absorbed is None
         if plain and not any(support.scoreless(fit, s).size for s in scores[:2]):
             return cls(counts, (nobs - 1) / (nobs - rank), None, ())
-        cells = Cells(fit)
+        cells = cells or Cells(fit)
         known = (rank - cells.unnested_rank + cells.has_nested_levels) * (len(scores) == 1)
         ways = (
-            omission.on_one_cluster(fit, way)
+            omission.on_one_cluster(fit, s, way)
             if not cells.absorbed_within(way)
             else support.on_one_cluster(fit, s, way, 0 if fit.absorbed else known)
             for way, s in enumerate(scores[:2])

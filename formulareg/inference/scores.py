@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so that a pair of keys makes a ke
 class Scores:
     free: Matrix  # (m, r)
     levels: Matrix | None  # (m, L)
+    leverages: Floats | None = None  # (m,) Of clusters, from the columns alone, if they are known.
 
     def __len__(self) -> int:
         return self.free.shape[0]
@@ -75,12 +77,50 @@ def cluster_keys(block: Block) -> list[np.ndarray]:
     return [*keys, keys[0] * _MIXER + keys[1]] if len(keys) == 2 else keys
 
 
-def by_cluster(rows: Rows, inverse: Covariance, factors: Callable[[Block], Floats]) -> list[Scores]:
-    """For each of the `cluster_keys`, the sums by cluster of each row of X times its factor."""
-    scores = [each for _, each in by_key(rows, inverse, factors, cluster_keys)]
+class Nesting(NamedTuple):
+    """An absorbed factor whose levels each lie within one cluster."""
+
+    factor: int
+    levels: Ints  # Those that have scores.
+    keys: np.ndarray  # For every level, its cluster's.
+
+
+def by_cluster(
+    rows: Rows,
+    inverse: Covariance,
+    factors: Callable[[Block], Floats],
+    nesting: Nesting | None = None,
+) -> list[Scores]:
+    """For each of the `cluster_keys`, the sums by cluster of each row of X times its factor.
+
+    Levels are numbered, so summing by those of a `nesting` first spares hashing each row's key.
+    """
+    if nesting is None:
+        scores = [each for _, each in by_key(rows, inverse, factors, cluster_keys)]
+    else:
+        sums = rows.reduce(partial(_by_level, inverse, factors, nesting), add).T[nesting.levels]
+        ones = np.ones(len(sums))
+        sums = sum_by_key(nesting.keys[nesting.levels], Scores(sums, None), ones)[1].free
+        scores = [Scores(sums[:, :-1], None, sums[:, -1])]
     if min(map(len, scores)) < 2:
         raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
     return scores
+
+
+def _by_level(
+    inverse: Covariance,
+    factors: Callable[[Block], Floats],
+    nesting: Nesting,
+    blocks: Iterator[Block],
+) -> Floats:
+    """(r + 1, levels) The scores, and last the leverages."""
+    sums = np.zeros((len(inverse.core) + 1, len(nesting.keys)))
+    for block in blocks:
+        free, cells = block.times(inverse.lift).T, block.cells[nesting.factor]
+        leverages = np.einsum("ij,ij->j", inverse.core @ free, free) * block.w
+        for total, values in zip(sums, [*free * factors(block), leverages], strict=True):
+            np.add.at(total, cells, values)
+    return sums
 
 
 def by_key(

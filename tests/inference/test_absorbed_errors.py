@@ -21,7 +21,7 @@ def balanced(units=12, years=6, seed=0):
     ("treated", "rests"),
     [("a == 3", True), ("a != 3", True), ("a < 2", False), ("a > 1", False), ("a == 0", True)],
 )
-@pytest.mark.parametrize("units", [12, 4000])
+@pytest.mark.parametrize("units", [12, 6000])
 def test_a_treatment_or_a_control_in_one_cluster(treated, rests, units):
     data = balanced(units).assign(d=lambda d: 1.0 * (d.eval(treated) & (d["b"] > 2)))
     r = fr.fit("y ~ d + x | a + b", data, cluster="a")

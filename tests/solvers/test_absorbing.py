@@ -98,7 +98,7 @@ def test_a_column_that_the_factors_nearly_absorb_keeps_its_coefficient():
 def test_steps_that_run_out_are_an_error(monkeypatch):
     monkeypatch.setattr(equations, "BAND_CELLS", 0)
     descend = equations._descend
-    monkeypatch.setattr(equations, "_descend", lambda *given: descend(*given[:-1], 50))
+    monkeypatch.setattr(equations, "_descend", lambda *given: descend(*given[:5], 50))
     with pytest.raises(fr.ConvergenceError, match="too few rows tie their levels"):
         fr.fit("y ~ x | a + b", chain(3000))
 

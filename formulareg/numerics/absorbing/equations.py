@@ -52,6 +52,7 @@ class Equations:
         self.reciprocal = _reciprocal(crossing.totals[self.largest])
         self.totals = np.concatenate([np.empty(0), *(crossing.totals[f] for f in self.others)])
         self.tables = [crossing.table(self.largest, f) for f in self.others]
+        self.flipped = [table.T for table in self.tables]
         self.pairs = {
             (i, j): crossing.table(self.others[i], self.others[j])
             for i, j in combinations(range(len(self.others)), 2)
@@ -62,19 +63,26 @@ class Equations:
         """Some solution. `errors`, (s,), is what may be left of each fit D a, as a squared norm."""
         effects, means = list(sums), sums[self.largest] * self.reciprocal[:, None]
         if self.others:
-            pairs = zip(self.others, self.tables, strict=True)
-            rest = self._solve(np.concatenate([sums[f] - t.T @ means for f, t in pairs]), errors)
+            pairs = zip(self.others, self.flipped, strict=True)
+            rest = self._solve(np.concatenate([sums[f] - t @ means for f, t in pairs]), errors)
             means -= self._means(rest)
             for factor, span in zip(self.others, self.spans, strict=True):
                 effects[factor] = rest[span]
         effects[self.largest] = means
         return effects
 
+    def null_part(self, rest: Floats, errors: Floats) -> list[Floats]:
+        """Effects that sum to zero in every row: these of the other factors, less their own fit."""
+        rest = rest - self._solve(self._times(rest), errors)
+        effects = {factor: rest[at] for factor, at in zip(self.others, self.spans, strict=True)}
+        effects[self.largest] = -self._means(rest)
+        return [effects[factor] for factor in sorted(effects)]
+
     def _solve(self, right: Floats, errors: Floats) -> Floats:
         solution = np.zeros(right.shape)
         if self.size > FEW_LEVELS and not self.struggled:
             diagonal = partial(np.multiply, _reciprocal(self.totals)[:, None])
-            if _descend(self._times, diagonal, solution, right, errors, QUICK_STEPS):
+            if _descend(self._times, diagonal, solution, right, errors, QUICK_STEPS, True):
                 return solution
             self.struggled = True
         times, precondition = self._factorised
@@ -98,8 +106,8 @@ class Equations:
     def _times(self, rest: Floats) -> Floats:
         """S @ rest, without forming S."""
         means, spans, total = self._means(rest), self.spans, self.totals[:, None] * rest
-        for table, span in zip(self.tables, spans, strict=True):
-            total[span] -= table.T @ means
+        for table, span in zip(self.flipped, spans, strict=True):
+            total[span] -= table @ means
         for (i, j), table in self.pairs.items():
             total[spans[i]] += table @ rest[spans[j]]
             total[spans[j]] += table.T @ rest[spans[i]]
@@ -220,11 +228,15 @@ def _descend(
     residual: Floats,
     errors: Floats,
     steps: int,
+    hasty: bool = False,
 ) -> bool:
-    """Conjugate gradients, in place on the solution and its residual. Whether they converged."""
+    """Conjugate gradients, in place on the solution and its residual. Whether they converged.
+
+    If `hasty`, they stop once their pace shows that the steps will not do.
+    """
     direction = precondition(residual)
     size = np.einsum("ij,ij->j", residual, direction)
-    for _ in range(steps):
+    for left in range(steps - 1, -1, -1):
         if not (going := ~(size <= errors)).any():
             return True
         image = times(direction)
@@ -237,4 +249,10 @@ def _descend(
         step, before = precondition(residual), np.where(going, size, np.inf)
         size = np.einsum("ij,ij->j", residual, step)
         direction = step + size / before * direction
+        if (
+            hasty
+            and left < steps - 3
+            and (size * np.minimum(size / before, 1) ** left > errors).any()
+        ):
+            return False
     return False

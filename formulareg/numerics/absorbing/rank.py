@@ -48,14 +48,9 @@ class Rank:
 
 def beyond_pairs(equations: Equations, generator: np.random.Generator) -> list[Floats]:
     """Random effects less the fit to their sums: zero, unless there are further dependences."""
-    crossing = equations.crossing
-    drawn = [generator.normal(size=size) for size in crossing.sizes]
-    values = sum(each.take(codes) for each, codes in zip(drawn, crossing.codes, strict=True))
-    pairs = zip(crossing.codes, crossing.sizes, strict=True)
-    sums = [np.bincount(codes, values, size)[:, None].astype(float) for codes, size in pairs]
-    fitted = equations.solve(sums, np.array([SOLVED_TO**2 * len(crossing)]))
-    left = [a - b[:, 0] for a, b in zip(drawn, fitted, strict=True)]
-    return from_references(equations, left, equations.largest)
+    drawn = generator.normal(size=(equations.size, 1))
+    left = equations.null_part(drawn, np.array([SOLVED_TO**2 * len(equations.crossing)]))
+    return from_references(equations, [each[:, 0] for each in left], equations.largest)
 
 
 def _bound(crossing: Crossing) -> int:

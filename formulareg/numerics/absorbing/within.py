@@ -120,7 +120,7 @@ def absorb(rows: Rows, shift: Floats | None = None) -> Absorption:
     if not ((growth > 0) & (growth < 1 / WEAK)).all():
         return Absorption(_refined(found, rows, equations), equations, explained.diagonal(), None)
     # A second pass would give every digit, and so a small job takes it.
-    trusted = sums.size * len(shift) > SMALL_JOB_CELLS and not equations.struggled
+    trusted = sums.size * len(shift) > SMALL_JOB_CELLS
     gram = Gram(sums.size, weight, 1.0, left) if trusted else None
     return Absorption(found, equations, explained.diagonal(), gram)
 
