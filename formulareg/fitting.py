@@ -14,6 +14,7 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg import saved
 from formulareg.design import remarks
+from formulareg.design.bars import offer_absorbing
 from formulareg.design.columns import term_name
 from formulareg.design.encode import DesignRows
 from formulareg.design.fitted import TrainingData
@@ -213,6 +214,8 @@ class Model(Recipe[AnyResult]):
             raise FormulaError(f"{self.formula!r} has no terms to fit. Add one, or the intercept.")
         if (method.iterates or rows.layout.instruments) and rows.schema.design.levels:
             rows = without_empty_levels(rows) or rows
+        if method.with_bars:
+            offer_absorbing(rows.schema.design)
         solutions = self.solve(rows)
         if (narrower := without_empty_levels(rows)) is not None:
             rows, solutions = narrower, self.solve(narrower)

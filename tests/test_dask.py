@@ -73,6 +73,20 @@ def test_methods_on_a_cluster(client, no_rows_here, formula, settings):
     assert str(found.summary()) == str(expected.summary())
 
 
+@pytest.mark.parametrize(
+    ("formula", "settings"),
+    [
+        ("y ~ x | firm + g:lost", {"cluster": "firm", "weights": "w"}),
+        ("y ~ 1 | firm + g | x ~ y2 + z", {"cov_type": "HC2"}),
+        ("f ~ x | firm + g", {"family": "poisson", "cluster": "firm"}),
+    ],
+)
+def test_absorbed_factors_and_instruments_on_a_cluster(client, no_rows_here, formula, settings):
+    found, expected = (fr.fit(formula, data, **settings) for data in (partitioned(count=2), DATA))
+    assert_same_fit(found, expected)
+    assert str(found) == str(expected)
+
+
 def test_the_band_of_lad_stays_on_the_cluster(client, no_rows_here):
     data = sample(30_000)
     found = fr.fit("y ~ x + z", partitioned(data, 3).persist(), "lad")

@@ -8,12 +8,14 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from formulareg.design.columns import Design
-from formulareg.errors import DataError
+from formulareg.design.columns import MANY_COLUMNS, Design
+from formulareg.errors import DataError, warn
 from formulareg.formula.bars import SPELLING
 from formulareg.formula.parse import Formula, Term
+from formulareg.numerics.gram import MAX_DIRECT_COLUMNS
 
 MAX_CELLS = 2**62  # Their numbers must fit in a word.
+SLOW_DUMMIES = 3000  # Beside the largest factor, they take seconds to factorise.
 
 
 def design_with_bars(
@@ -41,6 +43,22 @@ def design_with_bars(
     design = code(tuple(term for term in terms if term not in formula.instruments))
     bars = Design((), levels, (), absorbed=formula.absorbed, endogenous=formula.endogenous)
     return design.with_bars(replace(bars, instruments=instruments)).checked()
+
+
+def offer_absorbing(design: Design) -> None:
+    """Before a fit that the dummies of its factors would make slow, or take past its limit."""
+    if design.absorbed or design.layout.width < SLOW_DUMMIES:
+        return
+    widths = {t: len(span) for t, span in design.spans.items() if design.levels.keys() >= set(t)}
+    beside = sum(widths.values()) - max(widths.values(), default=0)
+    if beside < SLOW_DUMMIES:
+        return
+    large = " + ".join(label(term) for term, width in widths.items() if width >= MANY_COLUMNS)
+    found = f"There are {beside:,} dummies besides those of the largest factor"
+    offer = f"Unless you need every level's error, absorb the factors: end the formula with '| {large}'."
+    if beside > MAX_DIRECT_COLUMNS:
+        raise DataError(f"{found}, and the limit is {MAX_DIRECT_COLUMNS:,}. {offer}")
+    warn(f"{found}, which is slow. {offer}")
 
 
 def _refuse_fractions(formula: Formula, name: str, levels: tuple[Any, ...]) -> None:

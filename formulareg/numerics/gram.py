@@ -57,8 +57,7 @@ class Basis:
             besides = "" if basis.absorbed is None else " besides its largest factor"
             raise DataError(
                 f"The design has {len(basis.free):,} columns{besides}, and this method takes at "
-                f"most {MAX_DIRECT_COLUMNS:,}. Absorb large factors, as in 'y ~ x | a + b', merge "
-                "rare levels, or use method='gd'."
+                f"most {MAX_DIRECT_COLUMNS:,}. Merge rare levels, or use method='gd'."
             )
         return basis
 

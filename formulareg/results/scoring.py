@@ -12,6 +12,7 @@ from formulareg.design.prediction import batches
 from formulareg.design.unseen import LevelCounts, Unseen
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.solution import Solution
 
 
@@ -19,7 +20,13 @@ def predicted(solution: Solution, rows: Block | Unseen) -> tuple[Floats, Bools]:
     """(m,) Each row's fitted value, and whether it is off the span."""
     if isinstance(rows, Block):
         return solution.fitted(rows), solution.off_span(rows)
-    crossed = (term for term in rows.rows.schema.design.absorbed if term[1:])
+    design = rows.rows.schema.design
+    crossed = [term for term in design.absorbed if term[1:]]
+    elsewhere = {name for term in (*design.terms, *crossed) for name in term}
+    if isinstance(solution, GlmSolution) and design.absorbed and elsewhere.isdisjoint(rows.shares):
+        shares = {design.absorbed.index((name,)): each for name, each in rows.shares.items()}
+        if (averaged := solution.averaged_over(shares)) is not None:
+            return averaged.fitted(rows.block), np.zeros(len(rows.places), dtype=bool)
     in_part = any(0 < len(rows.shares.keys() & term) < len(term) for term in crossed)
     if not in_part and (mixed := solution.mixed(rows.mixing)) is not None:
         return predicted(mixed, rows.block)

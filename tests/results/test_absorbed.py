@@ -9,6 +9,7 @@ import pytest
 
 import formulareg as fr
 from formulareg.cli import main
+from formulareg.design import bars
 from formulareg.numerics.absorbing import crossing
 from tests.chunked import assert_same_fit, in_chunks
 from tests.panels import panel, quiet_fit, with_dummies
@@ -172,3 +173,13 @@ def test_spellings():
     assert list(r.fixed_effects) == ["the unit", "b"]
     pd.testing.assert_series_equal(r.params, fr.fit("y ~ 0 + x + v | a + b", DATA).params)
     assert fr.fit("y ~ I(x > 0 | v > 0) | I(a // 3)", DATA).df_model == 10
+
+
+def test_many_dummies_offer_absorbing(monkeypatch):
+    levels = np.arange(24_000)
+    data = {"y": np.sin(levels), "x": np.cos(levels), "a": levels // 2, "b": levels % 11_000}
+    with pytest.raises(fr.DataError, match=r"limit is 10,000.*'\| a \+ b'"):
+        fr.fit("y ~ x + C(a) + C(b)", data)
+    monkeypatch.setattr(bars, "SLOW_DUMMIES", 30)
+    with pytest.warns(fr.FormularegWarning, match=r"slow.*'\| a \+ c'"):
+        fr.fit("y ~ x + C(a) + C(c) + g", panel(600, units=60, firms=40))

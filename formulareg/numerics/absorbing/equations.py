@@ -61,7 +61,9 @@ class Equations:
 
     def solve(self, sums: Sequence[Floats], errors: Floats) -> list[Floats]:
         """Some solution. `errors`, (s,), is what may be left of each fit D a, as a squared norm."""
-        effects, means = list(sums), sums[self.largest] * self.reciprocal[:, None]
+        # By rows, or picking some levels' effects would copy them all.
+        means = np.multiply(sums[self.largest], self.reciprocal[:, None], order="C")
+        effects = list(sums)
         if self.others:
             pairs = zip(self.others, self.flipped, strict=True)
             rest = self._solve(np.concatenate([sums[f] - t @ means for f, t in pairs]), errors)
@@ -151,7 +153,9 @@ class Equations:
         """A generalised inverse of S, (M, M), and the rank of S."""
         scale = np.where(self.totals > 0, self.totals, 1.0) ** -0.5
         matrix, rank = self._dense * scale * scale[:, None], self.size
-        redundant = self.references
+        # A factorisation finds the redundant levels itself, but slowly if they are many.
+        redundant = np.isin(np.arange(self.size), [span.start for span in self.spans])
+        redundant = self.references if self.size > FEW_LEVELS else redundant
         while redundant.any():
             matrix[redundant, redundant] += 1
             upper, root = ordered_cholesky(matrix)

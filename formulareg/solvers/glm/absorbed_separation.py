@@ -51,9 +51,9 @@ class LevelSeparation(Separation):
             return super().limits(block)
         places = places_of(self.cells, block)
         orders = np.array([order.take(own) for order, own in zip(self.orders, places, strict=True)])
-        highest, lowest = np.maximum(orders.max(axis=0), 0), np.minimum(orders.min(axis=0), 0)
-        limits = np.where(highest > 0, np.nan, 0.0)
-        limits[highest > -lowest], limits[highest < -lowest] = np.inf, -np.inf
+        limits, some = np.zeros(len(block)), np.flatnonzero(orders.any(axis=0))
+        balance = np.sign(orders[:, some].max(axis=0) + orders[:, some].min(axis=0))
+        limits[some] = np.array([np.nan, np.inf, -np.inf])[balance]
         if not self.directions.shape[1]:
             return limits
         directions = to_dense(self.directions).T

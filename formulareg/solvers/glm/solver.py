@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from formulareg.numerics.absorbing.within import Within
 from formulareg.numerics.aliasing import Span
@@ -84,6 +86,25 @@ class GlmSolution(LinearSolution):
         if self.separation is None:
             return super().predict(block)
         return np.where(self.off_span(block), np.nan, self.fitted(block))
+
+    def averaged_over(self, shares: Mapping[int, Floats]) -> GlmSolution | None:
+        """With a log link, the mean over the levels of an absorbed factor is one more effect."""
+        effects, separation = self.effects, self.separation
+        if (
+            effects is None
+            or self.family.link != "log"
+            or (separation and separation.directions.shape[1])
+        ):
+            return None
+        values = [each.copy() for each in effects.values]
+        for factor, own in shares.items():
+            at_zero = (
+                separation.orders[factor][:-1] < 0
+                if isinstance(separation, LevelSeparation)
+                else False
+            )
+            values[factor][-1] = special.logsumexp(values[factor][:-1], b=np.where(at_zero, 0, own))
+        return replace(self, effects=replace(effects, values=tuple(values)))
 
     def mixed(self, mixing: Matrix) -> LinearSolution | None:
         solution = super().mixed(mixing)
