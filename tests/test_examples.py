@@ -58,6 +58,8 @@ def expected(lesson, data):
             return [f"{ols('TV * radio + newspaper', many).ssr / 50_000:.6f}", "at most 0.000000"]
         case 12:
             return ["chooses sales ~ TV + radio.", "lets in TV, then radio"]
+        case 13:
+            return ["misses the true 0.05. The instrumented interval", "holds the true 0.05."]
 
 
 @pytest.mark.parametrize("source", ["simulated", "advertising"])

@@ -55,7 +55,7 @@ def offer_absorbing(design: Design) -> None:
         return
     large = " + ".join(label(term) for term, width in widths.items() if width >= MANY_COLUMNS)
     found = f"There are {beside:,} dummies besides those of the largest factor"
-    offer = f"Unless you need every level's error, absorb the factors: end the formula with '| {large}'."
+    offer = f"Unless you need every level's error, absorb them: end the formula with '| {large}'."
     if beside > MAX_DIRECT_COLUMNS:
         raise DataError(f"{found}, and the limit is {MAX_DIRECT_COLUMNS:,}. {offer}")
     warn(f"{found}, which is slow. {offer}")
