@@ -56,6 +56,8 @@ def _brackets(text: str) -> Iterator[Bracket]:
             if bars[1:]:
                 raise bars[1].error("A random term has one bar. For nested groups: (1 | a/b).")
             yield Bracket(whole, bars[0], tokens[start - 1])
+    if depth > 0 and bars:
+        raise tokens[start].error("This bracket is never closed. Add ')'.")
 
 
 @lru_cache(maxsize=256)

@@ -60,8 +60,10 @@ class MixedResult(InferentialResult[MixedSolution]):
         """For each grouping factor, the covariance of its random effects, in the data's units."""
         tables = ByGrouping()
         for at, each in enumerate(self._groupings):
-            root = self._solution.unshifting(at) @ self._solution.random[at].root
+            root = self._solution.equations.unshifting(at) @ self._solution.random[at].root
             names = list(each.grouping.columns)
+            terms = np.repeat(range(len(each.terms)), each.grouping.widths)
+            root = np.where(terms[:, None] == terms, root, 0.0)  # The rest is the shift's rounding.
             tables[each.name] = pd.DataFrame(self.scale * root @ root.T, names, names)
         return tables
 
@@ -70,7 +72,7 @@ class MixedResult(InferentialResult[MixedSolution]):
         """For each grouping factor, each group's predicted effects: a row for each level."""
         solution = self._solution
         return self._by_group(
-            [solution.unshifting(at) @ e.means for at, e in enumerate(solution.random)]
+            [solution.equations.unshifting(at) @ e.means for at, e in enumerate(solution.random)]
         )
 
     @property

@@ -149,11 +149,12 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         MixedSolution,
         _LINEAR | _keys("reml deviance scale covariance covariance_changes random equations"),
     ),
-    "random_effects": (RandomEffects, _keys("shift root means variations")),
+    "random_effects": (RandomEffects, _keys("root means variations")),
     "grouping": (Grouping, _keys("name levels columns widths intercept")),
     "mixed_equations": (
         Equations,
-        _keys("groupings order nested own cross rest nobs log_weights exact_columns exact_within"),
+        _keys("groupings shifts order nested own cross rest nobs log_weights")
+        | _keys("exact_columns exact_within"),
     ),
     "knn": (knn.KnnSolution, _keys("family training y k path notes")),
     "knn_options": (knn.KnnOptions, _keys("k standardize metric weighting")),

@@ -18,13 +18,13 @@ import numpy as np
 from formulareg.numerics import lapack
 from formulareg.numerics.arrays import (
     EPSILON,
+    SMALL_CELLS,
     Floats,
     Matrix,
     column_products,
     row_forms,
     sparse,
 )
-from formulareg.numerics.cholesky import invert_upper
 from formulareg.solvers.mixed import stacks
 from formulareg.solvers.mixed.equations import Equations, Split, squared
 from formulareg.solvers.mixed.sums import starts_of
@@ -127,10 +127,9 @@ class Elimination:
                 matrix[span] = ((root.T if transpose else root) @ rows).reshape(-1, matrix.shape[1])
         return matrix
 
-    def _inverse(self, with_fixed: bool) -> Floats:
-        """(Q, Q) ΛA⁻¹, for the matrix A that was factorised, less y. Without X, β is known."""
-        size = len(self.upper) - 1 if with_fixed else self.starts[-1]
-        inverse = np.zeros(self.upper.shape)
+    def _inverse(self) -> Floats:
+        """(Q, Q) ΛA⁻¹, for the crossed effects' part A of the matrix that was factorised."""
+        size, inverse = self.starts[-1], np.zeros(self.upper.shape)
         if size:
             half = lapack.dpotri(self.upper[:size, :size])[0]
             np.add(half, half.T, out=inverse[:size, :size])
@@ -138,17 +137,27 @@ class Elimination:
         return self._mixed(inverse)
 
     @cached_property
+    def _variance(self) -> Floats:
+        """(Q, Q) That of the crossed effects, given β."""
+        return self._mixed(self._inverse().T)
+
+    @cached_property
+    def _last_columns(self) -> Floats:
+        """(Q, r + 1) Of ΛR⁻¹. With S the first r, the error in β adds SS' to the variance."""
+        count = self.equations.rank + 1
+        picks = np.eye(len(self.upper), count, count - len(self.upper))
+        return self._mixed(lapack.dtrtrs(self.upper, picks)[0])
+
+    @cached_property
     def core(self) -> Floats:
         """(r, r) (X'V⁻¹X)⁻¹."""
-        inverse = invert_upper(self.upper[self.starts[-1] : -1, self.starts[-1] : -1])
+        inverse = self._last_columns[self.starts[-1] : -1, :-1]
         return inverse @ inverse.T
 
     @cached_property
     def _solved(self) -> tuple[Floats, list[Floats]]:
         """β, and in the order of elimination Z'V⁻¹(y - Xβ), (k, G), under the whole V."""
-        last = np.zeros((len(self.upper), 1))
-        last[-1] = self.upper[-1, -1]
-        residual = self._mixed(lapack.dtrtrs(self.upper, last)[0])[:, 0]  # (-b, -β, 1)
+        residual = self._last_columns[:, -1] * self.upper[-1, -1]  # (-b, -β, 1)
         coef, products = -residual[self.starts[-1] : -1], self.matrix @ residual
         scores = [products[span].reshape(len(root), -1) for span, root in self._spans()]
         for stage in reversed(self.stages):
@@ -170,41 +179,48 @@ class Elimination:
         return [values[self.equations.order.index(at)] for at in range(len(values))]
 
     @cached_property
-    def _traces(self) -> tuple[list[Floats], list[Floats]]:
-        """Each group's block of Z'PZ, roughly, (k, k, G), and their exact sum, (k, k).
+    def _traces(self) -> tuple[list[Floats], list[Floats], list[Floats]]:
+        """The groups' blocks of Z'V⁻¹Z, roughly; their sum; and what the projection on X takes.
 
-        P is V⁻¹, less its projection on X for REML. The blocks of a nested grouping leave out the
-        later columns. Those of a crossed one come from Z'PZΛ, so its Λ must have an inverse.
+        The blocks of a nested grouping leave out the later effects. Those of a crossed one come
+        from Z'V⁻¹ZΛ, so its Λ must have an inverse.
         """
-        inverse, blocks, sums = self._inverse(self.reml), [], []
+        inverse, fixed = self._inverse(), self._last_columns[:, :-1]
+        nested, crossed = [], []
         for span, root in self._spans():
             shape = (len(root), -1, len(inverse))
             rows, columns = self.matrix[span].reshape(shape), inverse.T[span].reshape(shape)
             products = np.einsum("igq,jgq->ijg", rows, columns)
-            blocks.append(stacks.product(products, np.linalg.inv(root).astype(float)[..., None]))
-            sums.append(blocks[-1].sum(axis=-1))
+            blocks = stacks.product(products, np.linalg.inv(root).astype(float)[..., None])
+            total, taken = blocks.sum(axis=-1), _summed_squares(self.matrix[span], fixed, len(root))
+            crossed.append((blocks, (total + total.T) / 2, taken))
         variance = self._mixed(inverse.T).T
-        for place, stage in enumerate(self.stages):
+        for place, stage in enumerate(self.stages, 1):
             total, rows = stage.own.sum(axis=-1), stage.cross
-            for later in self.stages[place + 1 :]:
+            for later in self.stages[place:]:
                 noise, rows = later.passed(rows)
                 total -= _summed_forms(noise, None, len(total))
-            blocks.insert(place, stage.own)
-            sums.insert(place, total - _summed_forms(rows, variance, len(total)))
-        return self._in_block_order(blocks), self._in_block_order([(s + s.T) / 2 for s in sums])
+            if self.crossed:
+                total -= _summed_forms(rows, variance, len(total))
+            nested.append((stage.own, total, _summed_squares(rows, fixed, len(total))))
+        first, second, third = (
+            self._in_block_order(list(e)) for e in zip(*nested, *crossed, strict=True)
+        )
+        return first, second, third
 
     @property
     def information_blocks(self) -> list[Floats]:
+        """(k, k, G)"""
         return self._traces[0]
 
-    @property
-    def traces(self) -> list[Floats]:
-        return self._traces[1]
+    def traces(self, reml: bool) -> list[Floats]:
+        """(k, k) The derivative by Σ of log|V|, and for REML of log|X'V⁻¹X| too."""
+        return [total - reml * taken for total, taken in zip(*self._traces[1:], strict=True)]
 
     @cached_property
     def gradient(self) -> list[Floats]:
         """(k, k) The derivative of the deviance by Σ."""
-        pairs = zip(self.traces, self._in_block_order(self._solved[1]), strict=True)
+        pairs = zip(self.traces(self.reml), self._in_block_order(self._solved[1]), strict=True)
         return [trace - scores @ scores.T / self.scale for trace, scores in pairs]
 
     def variances(self, effects: Sequence[Matrix], fixed: Matrix | None) -> Floats:
@@ -220,12 +236,19 @@ class Elimination:
         for stage in self.stages:
             noise, rows = stage.passed(rows)
             total += (noise * noise).sum(axis=1)
-        variance = self._variance if fixed is not None else self._mixed(self._inverse(False).T)
-        return total + row_forms(rows, variance, rows)
+        if self.crossed:
+            total += row_forms(rows, self._variance, rows)
+        if fixed is not None:
+            total += ((rows @ self._last_columns[:, :-1]) ** 2).sum(axis=1)
+        return total
 
-    @cached_property
-    def _variance(self) -> Floats:
-        return self._mixed(self._inverse(True).T)
+
+def _summed_squares(rows: Matrix, root: Floats, width: int) -> Floats:
+    """As `_summed_forms`, for the core root @ root.T, which loses digits if it has to be formed."""
+    if rows.shape[0] * root.shape[1] > SMALL_CELLS and not isinstance(rows, np.ndarray):
+        return _summed_forms(rows, root @ root.T, width)
+    effects = (root.T @ rows.T).reshape(root.shape[1], width, -1)
+    return np.einsum("qig,qjg->ij", effects, effects)
 
 
 def _summed_forms(rows: Matrix, core: Floats | None, width: int) -> Floats:

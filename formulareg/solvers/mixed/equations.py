@@ -49,8 +49,8 @@ class Split:
 
     @classmethod
     def of(cls, own: Floats, cross: Matrix, rest: Matrix, stays_sparse: bool) -> Split:
-        lower, inverse = stacks.cholesky(own)
-        between = stacks.times(inverse, cross)
+        lower = stacks.cholesky(own)
+        between = stacks.times(stacks.inverse(lower), cross)
         rest = rest if stays_sparse else to_dense(rest)
         return cls(lower, between, rest - squared(between, rest))
 
@@ -67,6 +67,7 @@ class Equations:
     """Q counts the effects of all groupings but the first, then r columns of X, and y."""
 
     groupings: tuple[Grouping, ...]  # As in a block.
+    shifts: tuple[Floats, ...]  # (k,) What was taken from the columns of each.
     order: tuple[int, ...]  # Of their elimination.
     nested: int  # How many, from the first, are eliminated group by group.
     own: Floats  # (k, k, G) The first one's Z'WZ.
@@ -109,27 +110,32 @@ class Equations:
         start, each = starts_of(self.ordered[1:])[place - 1], self.groupings[at]
         return stacks.diagonal_blocks(self.rest, start, each.width, each.levels)
 
-    def with_exact_within(
-        self, rows: Rows, factorisation: Factorisation, shifts: list[Floats]
-    ) -> Equations:
+    def unshifting(self, at: int) -> Floats:
+        """(k, k) From a grouping's effects to those of its columns as they stand."""
+        matrix = np.eye(self.groupings[at].width)
+        if (intercept := self.groupings[at].intercept) is not None:
+            matrix[intercept] -= self.shifts[at]
+        return matrix
+
+    def with_exact_within(self, rows: Rows, factorisation: Factorisation) -> Equations:
         """One more pass, over what the first grouping leaves of the dense columns and y."""
         basis, at = factorisation.basis, self.order[0]
         sources = _table_rows(basis)[_used(factorisation)]
         held = (sources >= 0).nonzero()[0]
         columns = self.rest.shape[0] - len(sources) + held
-        inverse = stacks.cholesky(self.own)[1]
+        inverse = stacks.inverse(self.first.lower)
         slopes = stacks.times(stacks.transposed(inverse), to_dense(self.first.between[:, columns]))
         slopes = slopes.T.reshape(len(columns), *self.own.shape[1:])
 
         def measure(block: Block) -> Floats:
-            design = shifted_columns(block, shifts)[at]
+            design = shifted_columns(block, self.shifts)[at]
             explained = np.einsum("qim,im->qm", slopes[..., block.random[at].groups], design)
             return self_products((basis.apply(block)[sources[held]] - explained) * block.w**0.5)
 
         return replace(self, exact_columns=columns, exact_within=rows.total(measure))
 
 
-def arrange(factorisation: Factorisation) -> Equations:
+def arrange(factorisation: Factorisation, shifts: tuple[Floats, ...]) -> Equations:
     """The equations of the columns that are not aliased."""
     gram, groupings = factorisation.gram, factorisation.basis.layout.random
     assert isinstance(gram, MixedGram)
@@ -159,7 +165,7 @@ def arrange(factorisation: Factorisation) -> Equations:
             cross = cross.toarray() if first * len(rest.indptr) < DENSE_CELLS else compact(cross)
             cross = np.asfortranarray(cross) if isinstance(cross, np.ndarray) else cross
     return Equations(
-        groupings, order, nested, own[order[0]], cross, rest, gram.nobs, gram.log_weights
+        groupings, shifts, order, nested, own[order[0]], cross, rest, gram.nobs, gram.log_weights
     )
 
 

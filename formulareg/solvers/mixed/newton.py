@@ -18,9 +18,11 @@ from formulareg.numerics.arrays import Bools, Floats
 from formulareg.solvers.mixed.objective import SETTLED, Objective, Point, Roots, lost_digits
 
 MOST_STEPS, MOST_HALVINGS = 300, 12
-DIFFERENCE = 1e-4  # Central differences err by its square, and by rounding over it.
+# Central differences err by the square of their step, and by the noise over it.
+SHORTEST_DIFFERENCE, LONGEST_DIFFERENCE = 1e-4, 2e-2
 ZERO_SD, SMALL_SD = 1e-6, 1e-2  # Zero outright, and zero if the deviance is then no worse.
 FLAT = 1e-7  # A curvature for each group that differences cannot tell from none.
+MOST_ASYMMETRY = 1e-2  # Beyond this, degrees of freedom would not have two digits.
 NEGLIGIBLE_GAIN = 1e-14  # In the deviance: a step of 1e-7 standard errors.
 NOISY_GAIN = 1e-6  # What is accepted where rounding keeps the steps from shrinking.
 
@@ -38,18 +40,18 @@ class Curvature:
         self.roots = [axes * sds for axes, sds in spectra]
         self._units = [axes * np.sqrt(1 + sds**2) for axes, sds in spectra]
         self.gradient = self._pulled_back(self.roots, point.gradient)
+        length = min(max(point.noise ** (1 / 3), SHORTEST_DIFFERENCE), LONGEST_DIFFERENCE)
         differences = [
-            [
-                (a - b) / (2 * DIFFERENCE)
-                for a, b in zip(self._at(step), self._at(-step), strict=True)
-            ]
-            for step in DIFFERENCE * np.eye(len(self.gradient))
+            [(a - b) / (2 * length) for a, b in zip(self._at(step), self._at(-step), strict=True)]
+            for step in length * np.eye(len(self.gradient))
         ]
         # (parameters, r, r) The derivatives of the coefficients' covariance.
         hessian, self.covariance_slopes = map(np.array, zip(*differences, strict=True))
         # A term's curvature grows with its groups. On the `axes`, the Hessian is diag(values).
         scale = np.array([term.groups for term in objective.terms])[objective.owners] ** -0.5
-        self.values, vectors = np.linalg.eigh((hessian + hessian.T) / 2 * scale * scale[:, None])
+        hessian *= scale * scale[:, None]
+        self.asymmetry = np.abs(hessian - hessian.T).max()  # It can only be rounding.
+        self.values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
         self.axes = vectors.T * scale
         along = self.axes @ self.gradient
         lengths = along / np.maximum(np.abs(self.values), FLAT)
@@ -102,12 +104,14 @@ def minimise(objective: Objective, point: Point, known: Curvature | None = None)
         if known and abs(point.deviance - model.gain - known.point.deviance) < NOISY_GAIN:
             return known
         size, moved = np.abs(model.step).max(), None
-        stalled = previous <= model.gain < min(NOISY_GAIN, point.rounding)
+        stalled = previous <= model.gain < min(NOISY_GAIN, point.rounding + point.noise)
         if size > SETTLED and model.gain > NEGLIGIBLE_GAIN and not stalled:
             moved = _descend(model, model.step / max(size, 1), point.rounding)
             if moved is None and model.gain > NOISY_GAIN + point.rounding:
                 raise lost_digits()
         if (moved := moved or _off_saddle(model) or _onto_boundary(model)) is None:
+            if model.asymmetry > MOST_ASYMMETRY:
+                raise lost_digits()
             return model
         point, previous = moved, model.gain
     raise ConvergenceError(

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg.errors import ConvergenceError, DataError
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.cholesky import ordered_cholesky
 from formulareg.solvers.mixed.elimination import Elimination
 from formulareg.solvers.mixed.equations import Equations
@@ -38,6 +38,7 @@ class Point:
     roots: Roots
     deviance: float
     rounding: float  # How far off the deviance may be.
+    noise: float  # The share by which the gradient may be off.
     gradient: list[Floats]  # By each term's covariance.
 
 
@@ -58,7 +59,7 @@ class Objective:
         return [parameters[span] for span in self._spans]
 
     def by_grouping(self, roots: Roots) -> list[Floats]:
-        """(k, k) Each grouping's Λ, which is block-diagonal if it has several terms."""
+        """(k, k) Each grouping's Λ, with the columns of each of its terms in turn."""
         parts: list[list[Floats]] = [[] for _ in self.equations.groupings]
         for term, root in zip(self.terms, roots, strict=True):
             parts[term.grouping].append(term.basis @ root)
@@ -68,16 +69,18 @@ class Objective:
         """Derivatives by each grouping's Σ, as derivatives by each term's covariance."""
         return [term.basis.T @ derivatives[term.grouping] @ term.basis for term in self.terms]
 
-    def eliminate(self, roots: Roots, reml: bool = False) -> Elimination:
+    def eliminate(self, roots: Roots) -> Elimination:
         crossed = self.equations.order[self.equations.nested :]
         pairs = zip(self.terms, roots, strict=True)
         roots = [_invertible(root) if term.grouping in crossed else root for term, root in pairs]
-        return Elimination(self.equations, self.by_grouping(roots), reml or self.reml)
+        return Elimination(self.equations, self.by_grouping(roots), self.reml)
 
     def point(self, roots: Roots, at: Elimination) -> Point:
         if not np.isfinite(at.deviance):
             raise lost_digits()
-        return Point(roots, at.deviance, at.rounding, self.by_term(at.gradient))
+        # A huge variance leaves its rounding in the other effects of its term.
+        growth = max([at.growth.max(), *(np.vdot(root, root) for root in roots if len(root) > 1)])
+        return Point(roots, at.deviance, at.rounding, EPSILON * growth, self.by_term(at.gradient))
 
 
 def _invertible(root: Floats) -> Floats:
@@ -102,7 +105,12 @@ def _terms(equations: Equations) -> Iterator[Term]:
                     "cannot be told from the residual's. It needs more rows than effects: group "
                     "by something coarser, or drop random slopes."
                 )
-            average = own[span, span].sum(axis=-1) / groups
+            # Beside its intercept, a shift changes no term. Otherwise the term must undo it.
+            undoing = np.eye(grouping.width) - equations.unshifting(at)
+            columns = (np.eye(grouping.width) + undoing * (span.start != grouping.intercept))[
+                :, span
+            ]
+            average = columns.T @ own.sum(axis=-1) @ columns / groups
             scale = np.where(average.diagonal() > 0, average.diagonal(), np.inf) ** -0.5
             upper, inverse = ordered_cholesky(average * scale * scale[:, None])
             if not upper.diagonal().all():
@@ -111,7 +119,7 @@ def _terms(equations: Equations) -> Iterator[Term]:
                     f"In the random term for {grouping.name}, {column} is constant, or follows "
                     "from the columns before it. Remove it."
                 )
-            yield Term(at, groups, np.eye(grouping.width)[:, span] @ (inverse * scale[:, None]))
+            yield Term(at, groups, columns @ (inverse * scale[:, None]))
 
 
 def lost_digits() -> ConvergenceError:

@@ -23,7 +23,7 @@ HARDLY_ANY = 1e-8  # Of the information in one group.
 def approach(objective: Objective, roots: Roots) -> Point:
     at, previous = objective.eliminate(roots), np.inf
     point = objective.point(roots, at)
-    _require_variation(objective, at if at.reml else objective.eliminate(roots, reml=True))
+    _require_variation(objective, at)
     for count in range(MOST_STEPS):
         roots, size = _step(objective, point, at)
         if size < SETTLED / 4 or (count >= FIRST_STEPS and size > previous / 2):
@@ -38,7 +38,7 @@ def approach(objective: Objective, roots: Roots) -> Point:
 
 def _require_variation(objective: Objective, at: Elimination) -> None:
     """Refuse a random effect that the fixed terms reproduce in every group."""
-    for term, trace in zip(objective.terms, objective.by_term(at.traces), strict=True):
+    for term, trace in zip(objective.terms, objective.by_term(at.traces(reml=True)), strict=True):
         if np.linalg.eigvalsh(trace)[0] < HARDLY_ANY:
             name = objective.equations.groupings[term.grouping].name
             raise DataError(
@@ -57,7 +57,8 @@ def _step(objective: Objective, point: Point, at: Elimination) -> tuple[Roots, f
         pairs = zip(changes, derivatives, strict=True)
         return np.concatenate([np.einsum("aij,ij->a", *pair) for pair in pairs])
 
-    slopes, traces = along_changes(point.gradient), along_changes(objective.by_term(at.traces))
+    slopes = along_changes(point.gradient)
+    traces = along_changes(objective.by_term(at.traces(at.reml)))
     information = _information(objective, at, changes) - np.outer(traces, traces) / at.df
     leaving_zero = [
         root.any() or np.linalg.eigvalsh(gradient)[0] < 0

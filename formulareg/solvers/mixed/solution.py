@@ -21,9 +21,8 @@ NUDGE = 1e-4  # In standard errors. A forward difference then gives a df to abou
 
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
-    """Those of one grouping, for its k columns less `shift`."""
+    """Those of one grouping, for its k columns less their shifts."""
 
-    shift: Floats  # (k,)
     root: Floats  # (k, k) Λ, such that their covariance is σ²ΛΛ'. Its zero columns are exact.
     means: Floats  # (k, G) Given the data.
     variations: Floats  # (J, k, k) Independent changes of Λ, each of one standard error.
@@ -64,16 +63,8 @@ class MixedSolution(LinearSolution):
 
     def _parts(self, block: Block) -> Iterator[tuple[Ints, Floats, RandomEffects]]:
         """For each grouping: the rows' groups, their shifted columns, and its effects."""
-        columns = shifted_columns(block, (each.shift for each in self.random))
+        columns = shifted_columns(block, self.equations.shifts)
         return zip((each.groups for each in block.random), columns, self.random, strict=True)
-
-    def unshifting(self, at: int) -> Floats:
-        """(k, k) From a grouping's effects to those of its columns as they stand."""
-        grouping = self.equations.groupings[at]
-        matrix = np.eye(grouping.width)
-        if grouping.intercept is not None:
-            matrix[grouping.intercept] -= self.random[at].shift
-        return matrix
 
     @cached_property
     def _elimination(self) -> Elimination:
@@ -89,7 +80,7 @@ class MixedSolution(LinearSolution):
         sizes = [each.size for each in self.equations.groupings]
         rows = [sparse().csr_array((sizes[at], size)) for size in sizes]
         levels = sparse().eye_array(self.equations.groupings[at].levels)
-        rows[at] = sparse().kron(self.unshifting(at), levels, format="csr")
+        rows[at] = sparse().kron(self.equations.unshifting(at), levels, format="csr")
         variances = self.scale * self._elimination.variances(rows, None)
         return variances.reshape(self.random[at].means.shape)
 

@@ -62,13 +62,13 @@ def _require_room(rows: Rows) -> None:
 
 
 def _solve(rows: Rows, reml: bool) -> MixedSolution:
-    shifts = shifts_for(rows.head())
-    factorisation, equations, taken = _read(rows, shifts)
+    factorisation, equations, taken = _read(rows)
     objective = Objective(equations, reml)
     model = _lowest(objective)
     roots, best = _settled(model)
     steps, covariance = model.standard_steps(), best.scale * best.core
-    variations = [objective.by_grouping(model.change(step)) for step in steps]
+    moves = [objective.by_grouping(model.change(step)) for step in steps]
+    variations = [np.reshape([m[at] for m in moves], (-1, *r.shape)) for at, r in enumerate(roots)]
     changes = [*np.tensordot(steps, model.covariance_slopes, 1), covariance * (2 / best.df) ** 0.5]
     solution = MixedSolution(
         coef=taken + _coefficients(factorisation, best.coef),
@@ -78,12 +78,7 @@ def _solve(rows: Rows, reml: bool) -> MixedSolution:
         scale=best.scale,
         covariance=Covariance(factorisation.lift, covariance),
         covariance_changes=np.array(changes),
-        random=tuple(
-            RandomEffects(
-                shift, root, means, np.reshape([v[at] for v in variations], (-1, *root.shape))
-            )
-            for at, (shift, root, means) in enumerate(zip(shifts, roots, best.effects, strict=True))
-        ),
+        random=tuple(map(RandomEffects, roots, best.effects, variations)),
         equations=equations,
     )
     return replace(solution, notes=tuple(_remarks(model, solution)))
@@ -107,11 +102,12 @@ def _settled(model: newton.Curvature) -> tuple[list[Floats], Elimination]:
     return roots, best
 
 
-def _read(rows: Rows, shifts: list[Floats]) -> tuple[Factorisation, Equations, Floats]:
+def _read(rows: Rows) -> tuple[Factorisation, Equations, Floats]:
     """The equations, and the coefficients whose fit was first taken from y to keep its digits."""
+    shifts = shifts_for(rows.head())
     read = partial(factorise, absorb=False, products=partial(mixed_products, shifts))
     factorisation = read(rows)
-    equations, taken = arrange(factorisation), np.zeros(rows.layout.width)
+    equations, taken = arrange(factorisation, shifts), np.zeros(rows.layout.width)
     Objective(equations, True)  # Too few rows for the effects would pass for a perfect fit.
     coef, unexplained = _within_fit(factorisation, equations)
     if unexplained * GROWTH > factorisation.gram.matrix[-1, -1]:
@@ -124,9 +120,9 @@ def _read(rows: Rows, shifts: list[Floats]) -> tuple[Factorisation, Equations, F
     rough = LinearSolution(coef=taken, span=factorisation.span, coef_remainder=np.zeros(len(taken)))
     rows = rows.map(partial(_less_fit, rough))
     factorisation = read(rows)
-    equations = arrange(factorisation)
+    equations = arrange(factorisation, shifts)
     if equations.nested == 1:
-        equations = equations.with_exact_within(rows, factorisation, shifts)
+        equations = equations.with_exact_within(rows, factorisation)
         if not _within_fit(factorisation, equations)[1] > ROUNDING**2 * squares:
             raise lost_digits()
     return factorisation, equations, taken
@@ -145,7 +141,7 @@ def _within_fit(factorisation: Factorisation, equations: Equations) -> tuple[Flo
     )
     # A trace of the variation between groups settles the columns that have none within them.
     matrix = within[:-1] + EPSILON**0.5 * total[:-1]
-    scale = matrix.diagonal() ** -0.5
+    scale = np.abs(matrix.diagonal()) ** -0.5
     inverse = ordered_cholesky(matrix[:, :-1] * scale * scale[:, None])[1] * scale[:, None]
     residual = np.append(-inverse @ (matrix[:, -1] @ inverse), 1)
     return -residual[:-1], float(residual @ within @ residual)

@@ -22,22 +22,47 @@ def transposed(stack: Floats) -> Floats:
     return stack.swapaxes(0, 1)
 
 
-def cholesky(stack: Floats) -> tuple[Floats, Floats]:
-    """Lower L with LL' = each matrix, and its inverse. An empty pivot gives both zeros."""
-    lower, inverse = np.zeros(stack.shape), np.zeros(stack.shape)
+def cholesky(stack: Floats) -> Floats:
+    """Lower L with LL' = each matrix. An empty pivot gives a column of zeros."""
+    lower = np.zeros(stack.shape)
     for j in range(len(stack)):
         column = stack[j:, j] - np.einsum("ikg,kg->ig", lower[j:, :j], lower[j, :j])
-        reciprocal = np.where(column[0] > EMPTY_PIVOT * stack[j, j], column[0], np.inf) ** -0.5
-        lower[j:, j], inverse[j, j] = column * reciprocal, reciprocal
-        inverse[j, :j] = -reciprocal * np.einsum("kg,kig->ig", lower[j, :j], inverse[:j, :j])
-    return lower, inverse
+        pivot = np.where(column[0] > EMPTY_PIVOT * stack[j, j], column[0], np.inf)
+        lower[j:, j] = column / np.sqrt(pivot)
+    return lower
+
+
+def inverse(lower: Floats) -> Floats:
+    """Of each lower triangle, with zeros for an empty pivot."""
+    result = np.zeros(lower.shape)
+    for j in range(len(lower)):
+        np.divide(1, lower[j, j], out=result[j, j], where=lower[j, j] > 0)
+        if j:
+            result[j, :j] = -result[j, j] * np.einsum("kg,kig->ig", lower[j, :j], result[:j, :j])
+    return result
 
 
 def inverse_root(stack: Floats) -> tuple[Floats, float]:
-    """For each M, the inverse of the Cholesky factor of I + MM'; and Σ log|I + MM'|."""
-    matrices = product(stack, transposed(stack)) + np.eye(len(stack))[..., None]
-    lower, inverse = cholesky(matrices)
-    return inverse, 2 * float(np.log(lower.diagonal()).sum())
+    """For each M, the inverse of the Cholesky factor of I + MM'; and Σ log|I + MM'|.
+
+    Rotations take in M a column at a time. In MM' itself, a huge variance would swamp the rest.
+    """
+    width = len(stack)
+    lower = np.zeros(stack.shape)
+    lower[range(width), range(width)] = 1
+    for column in transposed(stack):
+        for j in range(width):
+            pivot = np.sqrt(lower[j, j] ** 2 + column[0] ** 2)
+            if j + 1 < width:
+                cos, sin, below, rest = (
+                    lower[j, j] / pivot,
+                    column[0] / pivot,
+                    lower[j + 1 :, j],
+                    column[1:],
+                )
+                lower[j + 1 :, j], column = cos * below + sin * rest, cos * rest - sin * below
+            lower[j, j] = pivot
+    return inverse(lower), 2 * float(np.log(lower.diagonal()).sum())
 
 
 def times(stack: Floats, matrix: Matrix) -> Matrix:

@@ -1,7 +1,7 @@
 """The one pass over the rows: the weighted cross-products of Z, X and y, which merge by addition.
 
-As in least squares, the columns of X are the well-conditioned ones of a `Basis`. A slope that
-shares its term with an intercept is shifted too, which leaves the model the same.
+As in least squares, the columns of X are the well-conditioned ones of a `Basis`. Random slopes are
+shifted too, where their groups have an intercept to make up for it.
 """
 
 from __future__ import annotations
@@ -17,17 +17,14 @@ from formulareg.numerics.blocks import Block, Grouping
 from formulareg.numerics.gram import Basis, Gram, PairSums, cross_products
 
 
-def shifts_for(head: Block) -> list[Floats]:
+def shifts_for(head: Block) -> tuple[Floats, ...]:
     """For each grouping, what to take from each of its columns: about its mean, or nothing."""
-    shifts = []
-    for grouping, (_, columns) in zip(head.layout.random, head.random, strict=True):
-        shift = np.zeros(grouping.width)
-        for term in grouping.terms:
-            if term.start == grouping.intercept:
-                slopes = slice(term.start + 1, term.stop)
-                shift[slopes] = columns[slopes].mean(axis=1)
-        shifts.append(shift)
-    return shifts
+    return tuple(
+        np.zeros(each.width)
+        if each.intercept is None
+        else columns.mean(axis=1) * (np.arange(each.width) != each.intercept)
+        for each, (_, columns) in zip(head.layout.random, head.random, strict=True)
+    )
 
 
 def starts_of(groupings: Iterable[Grouping]) -> list[int]:
@@ -75,7 +72,7 @@ class MixedGram(Gram):
         )
 
 
-def mixed_products(shifts: list[Floats], basis: Basis, blocks: Iterable[Block]) -> MixedGram:
+def mixed_products(shifts: tuple[Floats, ...], basis: Basis, blocks: Iterable[Block]) -> MixedGram:
     """Fold blocks into the Gram of X and y, with the groups' sums beside it."""
     layout, groupings = basis.layout, basis.layout.random
     held, starts = len(basis.shift) + len(basis.replaced), starts_of(groupings)
