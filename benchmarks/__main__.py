@@ -3,7 +3,18 @@
 import sys
 import warnings
 
-from benchmarks import glm, groups, growth, headline, interfaces, methods, panels, shapes, sizes
+from benchmarks import (
+    glm,
+    groups,
+    growth,
+    headline,
+    interfaces,
+    methods,
+    mixed,
+    panels,
+    shapes,
+    sizes,
+)
 from benchmarks.timing import report
 
 SECTIONS = {
@@ -14,6 +25,7 @@ SECTIONS = {
     "Generalised linear models": glm.jobs,
     "Absorbed factors and instruments": panels.jobs,
     "Fits by group": groups.jobs,
+    "Random effects": mixed.jobs,
     "Awkward shapes": shapes.jobs,
 }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-STORED = 36
+SEEDS = [*range(36), 354, 1223]  # The last two have a second, worse minimum.
 RANDOM = [
     "(1 | a)",
     "(x | a)",
@@ -79,8 +79,8 @@ def dense_fit(x, y, variance, reml):
 
 if __name__ == "__main__":
     folder, cases = Path(sys.argv[1]), []
-    for seed in range(int(sys.argv[2]) if sys.argv[2:] else STORED):
+    for place, seed in enumerate(range(int(sys.argv[2])) if sys.argv[2:] else SEEDS):
         formula, data, settings = design(seed)
-        data.to_csv(folder / f"{seed}.csv", index=False)
+        data.to_csv(folder / f"{place}.csv", index=False)
         cases.append({"formula": formula, **settings})
     (folder / "cases.json").write_text(json.dumps(cases))

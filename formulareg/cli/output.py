@@ -60,6 +60,9 @@ def figures(result: Any) -> dict[str, Any]:
         return about | {"by": model.groups, "groups": own, "failed": failed, "notes": result.notes}
     names = (*result.glance().index, "params", "bse", "tvalues", "pvalues", "aliased", "cov_type")
     found = {name: getattr(result, name) for name in (*names, "notes") if hasattr(result, name)}
+    if hasattr(result, "cov_re"):
+        found |= {"ngroups": result.ngroups, "df": result.tidy()["df"]}
+        found["cov_re"] = {name: each.to_dict() for name, each in result.cov_re.items()}
     if hasattr(result, "conf_int"):
         bounds = result.conf_int()
         found |= {"lower": bounds[0], "upper": bounds[1]}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, pairwise
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from formulareg import plotting
 from formulareg.design.columns import RandomDesign
 from formulareg.design.prediction import Measure
 from formulareg.design.unseen import Unseen
-from formulareg.errors import DataError, check_alpha, check_choice
+from formulareg.errors import DataError, check_alpha, check_choice, warn
 from formulareg.inference import mixed as tests
 from formulareg.inference import risk
 from formulareg.inference.uncertainty import Uncertainty
@@ -34,6 +34,7 @@ from formulareg.results.predicting import prediction
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers import mixed
 from formulareg.solvers.mixed import MixedSolution
+from formulareg.solvers.mixed.solver import UNDETERMINED
 
 
 class ByGrouping(dict[str, pd.DataFrame]):
@@ -136,6 +137,12 @@ class MixedResult(InferentialResult[MixedSolution]):
         check_choice("group", group, self.ngroups)
         margins = self.random_effects_sd[group] * t_critical(alpha, np.inf)
         return plotting.random_effects(self, self.random_effects[group], margins, alpha, axes)
+
+    def checked(self) -> Self:
+        for note in self._solution.notes:
+            if note.startswith(UNDETERMINED):
+                warn(note)
+        return self
 
     @classmethod
     def tests_against(cls, smaller: Result[Any]) -> bool:

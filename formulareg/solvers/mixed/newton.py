@@ -8,7 +8,6 @@ and gives the errors of the variances that Satterthwaite's degrees of freedom ne
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -21,8 +20,9 @@ MOST_STEPS, MOST_HALVINGS = 300, 12
 # Central differences err by the square of their step, and by the noise over it.
 SHORTEST_DIFFERENCE, LONGEST_DIFFERENCE = 1e-4, 2e-2
 ZERO_SD, SMALL_SD = 1e-6, 1e-2  # Zero outright, and zero if the deviance is then no worse.
-FLAT = 1e-7  # A curvature for each group that differences cannot tell from none.
+FLAT = 1e-6  # A curvature for each group that differences cannot tell from none.
 MOST_ASYMMETRY = 1e-2  # Beyond this, degrees of freedom would not have two digits.
+NEAR = 0.05  # A gain that the quadratic model predicts well.
 NEGLIGIBLE_GAIN = 1e-14  # In the deviance: a step of 1e-7 standard errors.
 NOISY_GAIN = 1e-6  # What is accepted where rounding keeps the steps from shrinking.
 
@@ -86,22 +86,13 @@ class Curvature:
         curved = self.values > FLAT
         return self.axes[curved] * np.sqrt(2 / self.values[curved, None])
 
-    def undetermined(self) -> Iterator[int]:
-        """The groupings with a covariance that can change while the deviance does not."""
-        for axis in self.axes[self.values <= FLAT]:
-            changes = self.change(axis / np.abs(axis).max())
-            for term, root, change in zip(self.objective.terms, self.roots, changes, strict=True):
-                moved = change @ root.T
-                if np.abs(moved + moved.T).max() > SMALL_SD * (1 + (root**2).sum()):
-                    yield term.grouping
-
 
 def minimise(objective: Objective, point: Point, known: Curvature | None = None) -> Curvature:
     """The model at a local minimum. It is the `known` one, if the search is bound for that."""
     previous = np.inf
     for _ in range(MOST_STEPS):
         model = Curvature(objective, point)
-        if known and abs(point.deviance - model.gain - known.point.deviance) < NOISY_GAIN:
+        if known and _bound_for(known, model):
             return known
         size, moved = np.abs(model.step).max(), None
         stalled = previous <= model.gain < min(NOISY_GAIN, point.rounding + point.noise)
@@ -118,6 +109,12 @@ def minimise(objective: Objective, point: Point, known: Curvature | None = None)
         f"The variances did not settle in {MOST_STEPS} steps. The residual's may be zero, or the "
         "data may not support so many random slopes. Simplify the random terms."
     )
+
+
+def _bound_for(known: Curvature, model: Curvature) -> bool:
+    """Whether the model is near a minimum, and puts the known deviance there."""
+    miss = abs(model.point.deviance - model.gain - known.point.deviance)
+    return model.gain < NEAR and miss < NOISY_GAIN + model.gain / 10
 
 
 def _descend(model: Curvature, step: Floats, slack: float) -> Point | None:

@@ -6,7 +6,7 @@ once its steps no longer shrink quickly.
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from formulareg.solvers.mixed.objective import SETTLED, Objective, Point, Roots
 
 MOST_STEPS, FIRST_STEPS = 30, 3
 LEAST_SHRINKAGE = 1e-3  # Of σ² in one step, which must leave it positive.
+DIFFERENCE, SINGULAR = 1e-4, 1e-6  # Such central differences give about eight digits.
 HARDLY_ANY = 1e-8  # Of the information in one group.
 
 
@@ -45,6 +46,26 @@ def _require_variation(objective: Objective, at: Elimination) -> None:
                 f"The fixed terms already give each level of {name} an effect of its own, so "
                 "nothing is left for its random term. Remove one of the two."
             )
+
+
+def undetermined(objective: Objective) -> list[int]:
+    """The groupings whose covariances can change together and leave V as it is.
+
+    The expected information is then singular. Here it is exact, as differences of its integral.
+    """
+
+    def traces(step: Floats) -> Floats:
+        bases = list(map(_symmetric_basis, objective.widths))
+        changes = map(partial(np.tensordot, axes=1), objective.split(step), bases)
+        at = objective.eliminate([np.linalg.cholesky(np.eye(len(c)) + c) for c in changes])
+        return np.concatenate(list(map(np.tensordot, bases, objective.by_term(at.traces(True)))))
+
+    steps = DIFFERENCE * np.eye(len(objective.owners))
+    information = np.array([traces(-step) - traces(step) for step in steps])
+    scale = np.abs(information.diagonal()) ** -0.5
+    values, vectors = np.linalg.eigh(information * scale * scale[:, None])
+    moving = (vectors[:, values < SINGULAR] ** 2).sum(axis=1) > SINGULAR**0.5
+    return sorted({objective.terms[term].grouping for term in objective.owners[moving]})
 
 
 def _step(objective: Objective, point: Point, at: Elimination) -> tuple[Roots, float]:

@@ -18,7 +18,7 @@ from formulareg.numerics.rows import Rows
 from formulareg.solvers.mixed import newton, scoring
 from formulareg.solvers.mixed.elimination import Elimination
 from formulareg.solvers.mixed.equations import Equations, arrange
-from formulareg.solvers.mixed.objective import Objective, lost_digits
+from formulareg.solvers.mixed.objective import Objective, Roots, lost_digits
 from formulareg.solvers.mixed.solution import MixedSolution, RandomEffects
 from formulareg.solvers.mixed.sums import mixed_products, shifts_for
 from formulareg.solvers.solution import LinearSolution
@@ -29,7 +29,10 @@ MAX_SUMS = 250_000_000  # They take 2 GB.
 GROWTH = 1e6
 MOST_GROWTH = 1e11  # Beyond this, a variance would have fewer than five digits.
 # With few groups the deviance can have several minima, and further searches cost little.
-FEW_GROUPS, SMALL_EQUATIONS, OTHER_STARTS = 50, 20_000, (10.0, 0.1)
+FEW_GROUPS, SMALL_EQUATIONS = 40, 20_000
+NEARLY_FLAT = 1e-3  # A curvature for each group at which the variances may be undetermined.
+SMALL_START, LARGE_START = 0.1, 10.0
+UNDETERMINED = "The data do not determine"  # How that note starts.
 
 
 @dataclass(frozen=True)
@@ -167,19 +170,28 @@ def _lowest(objective: Objective) -> newton.Curvature:
     best = newton.minimise(objective, scoring.approach(objective, objective.start()))
     few = min(term.groups for term in objective.terms) <= FEW_GROUPS
     small = equations.own.size + equations.rest.shape[0] ** 2 <= SMALL_EQUATIONS
-    for sd in OTHER_STARTS if few and small else ():
-        roots = objective.start(sd)
+    for roots in _other_starts(objective) if few and small else ():
         other = newton.minimise(objective, objective.point(roots, objective.eliminate(roots)), best)
         if other.point.deviance < best.point.deviance - newton.NOISY_GAIN:
             best = other
     return best
 
 
+def _other_starts(objective: Objective) -> Iterator[Roots]:
+    """All variances alike, and then each term explaining nearly everything."""
+    yield from map(objective.start, (SMALL_START, 1.0, LARGE_START))
+    for term in range(len(objective.terms)) if objective.terms[1:] else ():
+        roots = objective.start(SMALL_START / 3)
+        roots[term] = objective.start(LARGE_START / 3)[term]
+        yield roots
+
+
 def _remarks(model: newton.Curvature, solution: MixedSolution) -> Iterator[str]:
     groupings = solution.equations.groupings
-    if names := [groupings[at].name for at in sorted(set(model.undetermined()))]:
+    flat = model.values[0] < NEARLY_FLAT
+    if flat and (names := [groupings[at].name for at in scoring.undetermined(model.objective)]):
         yield (
-            f"The data do not determine the variances of {listing(names)}: other values fit "
+            f"{UNDETERMINED} the variances of {listing(names)}: other values fit "
             "equally well, with the same coefficients and errors. Simplify the random terms."
         )
     for grouping, each in zip(groupings, solution.random, strict=True):
