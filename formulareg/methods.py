@@ -15,13 +15,13 @@ from formulareg.numerics.families import FAMILY_LINKS
 from formulareg.recipe import Recipe
 from formulareg.results.absorbed import AbsorbedGaussianResult, AbsorbedGlmResult, AbsorbedResult
 from formulareg.results.base import Result
-from formulareg.results.descent import DescentResult
+from formulareg.results.descent import DescentResult, FamilyDescentResult
 from formulareg.results.glm import GaussianResult, GlmResult
 from formulareg.results.instruments import AbsorbedInstrumentedResult, InstrumentedResult
-from formulareg.results.knn import KnnResult
+from formulareg.results.knn import KnnResult, KnnShareResult
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.mixed import MixedResult
-from formulareg.results.penalised import PenalisedResult
+from formulareg.results.penalised import FamilyPenalisedResult, PenalisedResult
 from formulareg.results.quantile import QuantileResult
 from formulareg.solvers import (
     descent,
@@ -29,7 +29,6 @@ from formulareg.solvers import (
     instruments,
     knn,
     least_squares,
-    mixed,
     penalised,
     quantile,
 )
@@ -73,6 +72,21 @@ _GLM = replace(
     families=FAMILY_LINKS, with_bars={(True, False): AbsorbedGlmResult},
 )  # fmt: skip
 
+
+def _or_family(
+    method: Method, result: type[Result[Any]], families: Collection[str] = FAMILY_LINKS
+) -> Method:
+    """The method, whose solver also takes these families."""
+    linked = replace(method, result=result, has_link=True, iterates=True, families=families)
+    return replace(method, with_family=linked)
+
+
+def _penalised(options: type) -> Method:
+    return _or_family(
+        Method(options, penalised.solve, PenalisedResult, True), FamilyPenalisedResult
+    )
+
+
 METHODS: dict[str, Method] = {
     "ols": _LEAST_SQUARES,
     "wls": _LEAST_SQUARES,
@@ -84,12 +98,18 @@ METHODS: dict[str, Method] = {
     ),
     "lad": Method(quantile.LadOptions, quantile.solve, QuantileResult),
     "quantile": Method(quantile.QuantileOptions, quantile.solve, QuantileResult),
-    "knn": Method(knn.KnnOptions, knn.solve, KnnResult, True, "its model is the rows themselves"),
-    "gd": Method(descent.DescentOptions, descent.solve, DescentResult, iterates=True),
-    "ridge": Method(penalised.RidgeOptions, penalised.solve, PenalisedResult, True),
-    "lasso": Method(penalised.LassoOptions, penalised.solve, PenalisedResult, True),
-    "elastic_net": Method(penalised.ElasticNetOptions, penalised.solve, PenalisedResult, True),
-    "mixed": Method(mixed.MixedOptions, mixed.solve, MixedResult),
+    "knn": _or_family(
+        Method(knn.KnnOptions, knn.solve, KnnResult, True, "its model is the rows themselves"),
+        KnnShareResult,
+        ("binomial",),
+    ),
+    "gd": _or_family(
+        Method(descent.DescentOptions, descent.solve, DescentResult, iterates=True),
+        FamilyDescentResult,
+    ),
+    "ridge": _penalised(penalised.RidgeOptions),
+    "lasso": _penalised(penalised.LassoOptions),
+    "elastic_net": _penalised(penalised.ElasticNetOptions),
 }
 
 
@@ -118,7 +138,7 @@ class AnyResult(
     MixedResult,
     DescentResult,
     PenalisedResult,
-    KnnResult,
+    KnnShareResult,
 ):
     """For type checkers, where the method is not known: it has the names of every result."""
 

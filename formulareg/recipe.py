@@ -63,7 +63,7 @@ class Arguments(TypedDict, total=False):
     epochs: int
     tol: float | None
     seed: int
-    penalty: float | Literal["cv"]
+    penalty: float | Literal["cv", "1se"]
     l1_ratio: float
     reml: bool
 

@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -10,14 +11,22 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import formulareg as fr
 from formulareg.methods import METHODS
-from formulareg.sklearn import FormulaRegressor
+from formulareg.sklearn import FormulaClassifier, FormulaRegressor
 from tests.random_models import for_method
 
 BUDGETS = ["TV", "radio", "newspaper"]
 
 
 @pytest.mark.filterwarnings("ignore::formulareg.FormularegWarning")
-@parametrize_with_checks([FormulaRegressor(), FormulaRegressor(method="ridge", penalty=0.01)])
+@parametrize_with_checks(
+    [
+        FormulaRegressor(),
+        FormulaRegressor(method="ridge", penalty=0.01),
+        FormulaClassifier(),
+        FormulaClassifier(method="lasso", penalty=0.01),
+        FormulaClassifier(method="knn", k=1),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -69,3 +78,40 @@ def test_y_on_another_scale_than_the_response(simulated):
 def test_an_unknown_option(simulated):
     with pytest.raises(TypeError, match="Did you mean 'penalty'"):
         clone(FormulaRegressor("sales ~ TV", "ridge", penalti=1)).fit(simulated)
+
+
+def test_the_classifier_is_logistic_regression(simulated):
+    x, y = (
+        simulated[BUDGETS[:2]],
+        np.where(simulated.sales + simulated.newspaper > 40, "up", "down"),
+    )
+    peer = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    backwards = pd.Categorical(y, ["up", "down"])
+    for ours in (
+        FormulaClassifier().fit(x, y),
+        FormulaClassifier("trend ~ TV + radio").fit(x, y),
+        FormulaClassifier("trend ~ .").fit(x.assign(trend=backwards)),
+        FormulaClassifier("trend ~ .").fit(x.assign(trend=backwards), y),
+    ):
+        assert_allclose(ours.predict_proba(x), peer.predict_proba(x), atol=1e-8)
+        assert list(ours.classes_) == ["down", "up"] and ours.score(x, y) == peer.score(x, y)
+    with pytest.raises(fr.DataError, match="no class"):
+        ours.predict(x.assign(TV=np.nan))
+    with pytest.raises(fr.DataError, match="has the classes"):
+        ours.fit(x.assign(trend=y), y == "up")
+
+
+def test_separated_classes_get_a_slight_ridge_unless_a_method_is_named():
+    x, y = np.arange(6.0)[:, None], [0, 0, 0, 1, 1, 1]
+    with pytest.warns(fr.FormularegWarning, match="separate the classes"):
+        assert FormulaClassifier().fit(x, y).score(x, y) == 1
+    with pytest.raises(fr.DataError, match="separation"):
+        FormulaClassifier(method="glm").fit(x, y)
+
+
+def test_the_regressor_takes_a_family(simulated):
+    x, y = simulated[BUDGETS], simulated.sales.abs()
+    x = (x - x.mean()) / x.std(ddof=0)
+    ours = FormulaRegressor(method="ridge", penalty=0.3, family="quasipoisson").fit(x, y)
+    peer = PoissonRegressor(alpha=0.3, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    assert_allclose(ours.predict(x), peer.predict(x), rtol=1e-8)

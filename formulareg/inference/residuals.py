@@ -17,11 +17,12 @@ from formulareg.numerics.families import Binomial, theta_of
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.glm.newton import working_block
+from formulareg.solvers.solution import LinearSolution
 
 SEED = 0x5EED_D1CE  # Not one that simulated data are likely to have been drawn with.
 
 
-def scaled_residuals(solution: GlmSolution, block: Block) -> Floats:
+def scaled_residuals(solution: LinearSolution, block: Block) -> Floats:
     """(3, m) The deviance residual, Pearson's, and the working weight, of one copy of each row.
 
     All are zero for a separated row.
@@ -70,13 +71,13 @@ def has_shares(rows: Rows) -> bool:
     return rows.total(lambda block: bool((block.y % 1).any()), max)
 
 
-def tail_areas(rows: Rows, solution: GlmSolution, scale: float) -> Floats:
+def tail_areas(rows: Rows, solution: LinearSolution, scale: float) -> Floats:
     """(3, n) The chances of a response below, equal to and above each row's, under the fit."""
     grouped = isinstance(solution.family, Binomial) and has_shares(rows)
     return rows.gather(partial(_tail_areas, solution, scale, grouped))
 
 
-def _tail_areas(solution: GlmSolution, scale: float, grouped: bool, block: Block) -> Floats:
+def _tail_areas(solution: LinearSolution, scale: float, grouped: bool, block: Block) -> Floats:
     family, y, mean = solution.family, block.y[0], solution.fitted(block)
     precision = np.broadcast_to(block.precisions, y.shape)
     if family.name == "gaussian":

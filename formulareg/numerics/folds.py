@@ -35,6 +35,12 @@ def dealt(order: Ints, folds: int) -> np.ndarray:
     return labels
 
 
+def dealt_in_turn(counts: Floats, folds: int = FOLDS) -> Floats:
+    """(folds, d) How many of each thing's copies each fold gets, when they are dealt like cards."""
+    ends = np.append(0, np.cumsum(counts))
+    return np.diff(np.ceil((ends - np.arange(folds)[:, None]) / folds), axis=1)
+
+
 def forward(periods: int, folds: int) -> Ints:
     """The run of each period, as in TimeSeriesSplit. Run 0 only trains, and takes the remainder."""
     folds = min(folds, periods - 1)
@@ -176,6 +182,15 @@ class Folds:
         # Narrow labels get a radix sort.
         rows = labels.astype(np.min_scalar_type(len(sizes)), copy=False).argsort(kind="stable")
         return cls(rows, np.append(0, sizes.cumsum()), None if freq is None else freq[rows])
+
+    @classmethod
+    def in_turn(cls, order: Ints, folds: int, freq: Floats | None) -> Folds:
+        """Rows and their copies are dealt like cards, so any run of this order is spread evenly."""
+        if freq is None:
+            return cls.labelled(np.argsort(order) % folds, None)
+        counts = dealt_in_turn(freq[order], folds)[:, np.argsort(order)]
+        labels, rows = counts.nonzero()
+        return cls(rows, labels.searchsorted(np.arange(folds + 1)), counts[labels, rows])
 
     @classmethod
     def in_time(cls, ranks: Ints, folds: int, freq: Floats | None) -> Folds:

@@ -43,13 +43,19 @@ class Basis:
     cancelling: Bools = field(default_factory=lambda: np.empty(0, dtype=bool))
 
     @classmethod
-    def for_rows(cls, rows: Rows, absorb: bool = True) -> Basis:
-        """Shift by the means of the first rows, and set the largest factor apart."""
+    def of_first_rows(cls, rows: Rows) -> Basis:
+        """Shift by their means."""
         layout, head = rows.layout, rows.head()
         shift = np.zeros(len(head.table))
         if layout.intercept:
             weights = head.table[0] if head.weights is None else head.weights
             shift[1:] = head.table[1:] @ weights / weights.sum()
+        return cls(layout, shift)
+
+    @classmethod
+    def for_rows(cls, rows: Rows, absorb: bool = True) -> Basis:
+        """Shift by the means of the first rows, and set the largest factor apart."""
+        layout, shift = rows.layout, cls.of_first_rows(rows).shift
         sizes = [len(g) if absorb and layout.indicator[g[0]] else 0 for g in layout.groups]
         largest = max(sizes, default=0)
         basis = cls(layout, shift, sizes.index(largest) if largest >= ABSORB_FROM else None)

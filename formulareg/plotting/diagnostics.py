@@ -33,9 +33,13 @@ class Diagnosis:
     scaled: Floats | None = None  # Where the spread follows the mean: residuals of one spread.
 
 
-def probabilities(result: Subject, diagnose: Callable[[Rows], Diagnosis], axes: Any) -> Any:
+def probabilities(
+    result: Subject, diagnose: Callable[[Rows], Diagnosis], axes: Any, shares: Floats | None = None
+) -> Any:
+    """`shares` stand in for the fitted values, where those would flatter the fit."""
+
     def drawn(panels: Sequence[Any], rows: Residuals, shown: Shown) -> None:
-        fitted = shown.rows.gather(result.record.solution.fitted)
+        fitted = shown.rows.gather(result.record.solution.fitted) if shares is None else shares
         draw_probabilities(panels, rows, Outcomes.of(rows.observed, fitted, shown.weights))
 
     return residuals(result, diagnose, axes, drawn)

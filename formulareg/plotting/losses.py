@@ -17,15 +17,15 @@ from formulareg.plots.losses import Losses, draw
 from formulareg.plotting.subject import Subject, heading, method
 
 _LOSSES = {"squared": "squared error", "absolute": "absolute error", "huber": "Huber loss"}
-_ERRORS = {"mse_train": "training", "mse_test": "test", "mse_cv": "cross-validated"}
-_MSE = Scale("mean squared error")
+_PARTS = {"train": "training", "test": "test", "cv": "cross-validated"}
+_SCALES = {"deviance": Scale("mean deviance"), "mse": Scale("mean squared error")}
 
 
 def history(result: Subject, losses: pd.Series, loss: str, ax: Any) -> Any:
     (ax,) = canvas.panels(ax)
     label = method(result).partition(", ")[2] or "batch"
     canvas.title(ax, f"Gradient descent: {result.record.model.formula}")
-    scale = Scale(f"mean {_LOSSES[loss]} of {result.record.response}")
+    scale = Scale(f"mean {_LOSSES.get(loss, loss)} of {result.record.response}")
     draw(
         ax, losses.index.to_numpy(float), [Losses(label, losses.to_numpy())], Scale("epoch"), scale
     )
@@ -37,12 +37,12 @@ def path(
 ) -> Any:
     """The held-out error by setting, beside that of any other models."""
     setting, baselines = table.index.name, [each for each in others if np.isfinite(each[1])]
-    mse, se = table.mse_cv.to_numpy(), table.mse_cv_se.to_numpy()
-    errors = Losses(f"{label} ± 1 SE", mse, se, baselines)
+    (mean, se), loss = table.to_numpy().T, table.columns[0].removesuffix("_cv")
+    errors = Losses(f"{label} ± 1 SE", mean, se, baselines)
     chosen, (ax,) = getattr(result, setting), canvas.panels(ax)
     canvas.title(ax, heading(result))
     mark = f"{setting} = {chosen:.3g}", chosen
-    draw(ax, table.index.to_numpy(float), [errors], Scale(setting), _MSE, mark)
+    draw(ax, table.index.to_numpy(float), [errors], Scale(setting), _SCALES[loss], mark)
     return ax
 
 
@@ -56,11 +56,14 @@ def plot_errors(
 
     A baseline is a level line. It is the label of a row, or a dict such as {"linear": 2.9} of
     names and errors. In an index of numbers, rows that are named by text are baselines too.
-    Returns the axes.
+    Models with a family are shown by their deviance. Returns the axes.
     """
-    columns = [name for name in _ERRORS if name in getattr(table, "columns", ())]
+    present = list(getattr(table, "columns", ()))
+    loss = "deviance" if any(f"deviance_{part}" in present for part in _PARTS) else "mse"
+    labels = {f"{loss}_{part}": label for part, label in _PARTS.items()}
+    columns = [name for name in labels if name in present]
     if not columns or table.empty:
-        raise DataError(f"Pass a table from compare(), with rows and one of {listing(_ERRORS)}.")
+        raise DataError(f"Pass a table from compare(), with rows and one of {listing(labels)}.")
     if table.index.nlevels > 1:
         raise DataError(f"Plot one output at a time, as in table.loc[{table.index[0][0]!r}].")
     numeric = np.array([isinstance(label, Real) for label in table.index])
@@ -76,15 +79,15 @@ def plot_errors(
     baselines = table[level].rename(lambda n: f"{x.name} {n}".strip() if isinstance(n, Real) else n)
     measures = []
     for column in columns:
-        label, last = _ERRORS[column], column == columns[-1]
+        label, last = labels[column], column == columns[-1]
         lines = [(f"{name}, {label}", error) for name, error in baselines[column].items()]
-        lines = lines if last or column != "mse_train" else []
+        lines = lines if last or column != f"{loss}_train" else []
         lines += list(baseline.items()) if last and isinstance(baseline, Mapping) else []
         errors = rows[f"{column}_se"].to_numpy(float) if f"{column}_se" in rows else None
         label += " ± 1 SE" * (errors is not None)
         measures.append(Losses(label, rows[column].to_numpy(float), errors, lines))
     (ax,) = canvas.panels(ax)
-    draw(ax, settings, measures, x, _MSE)
+    draw(ax, settings, measures, x, _SCALES[loss])
     return ax
 
 

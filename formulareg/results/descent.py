@@ -10,6 +10,7 @@ from formulareg import plotting
 from formulareg.inference import risk
 from formulareg.report.document import Report
 from formulareg.report.numbers import counted, number
+from formulareg.results.family import FamilyResult
 from formulareg.results.figures import fact, figure
 from formulareg.results.linear import LinearResult
 from formulareg.solvers.descent import DescentSolution, huber_likelihood
@@ -54,5 +55,14 @@ class DescentResult(LinearResult[DescentSolution]):
             loss = f"Huber loss, threshold {number(solution.threshold)}"
         steps = {None: "batch", 1: "stochastic"}.get(size) or f"batches of {size:,}"
         outcome = "converged in" if self.converged else "not converged after"
-        about = [loss, steps, f"{outcome} {counted(len(solution.history), 'epoch')}"]
-        return self._table(about, self._shown("rsquared mse mae"), self._shown("sigma2_mle llf"))
+        about = [
+            *self._about_family(),
+            loss,
+            steps,
+            f"{outcome} {counted(len(solution.history), 'epoch')}",
+        ]
+        return self._table(about, *self._goodness())
+
+
+class FamilyDescentResult(FamilyResult[DescentSolution], DescentResult):
+    pass

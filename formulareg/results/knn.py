@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,18 @@ from formulareg import plotting
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import NO_ROLES
 from formulareg.errors import DataError
-from formulareg.inference import leverage, risk
+from formulareg.inference import deviance, leverage, risk
+from formulareg.inference.classification import Outcomes
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.rows import Rows
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.recipe import Recipe
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
+from formulareg.results import glm_notes
 from formulareg.results.base import Result
 from formulareg.results.figures import fact, figure
+from formulareg.results.scoring import loss_name
 from formulareg.solvers import least_squares
 from formulareg.solvers.knn import KnnSolution
 
@@ -55,7 +59,8 @@ class KnnResult(Result[KnnSolution]):
         """With k="cv": the held-out error of each k tried, and its standard error."""
         if (path := self._solution.path) is None:
             raise AttributeError("path")
-        columns = {"mse_cv": path.mse, "mse_cv_se": path.se}
+        name = loss_name(self._solution.family)
+        columns = {f"{name}_cv": path.mse, f"{name}_cv_se": path.se}
         return pd.DataFrame(columns, index=pd.Index(path.k, name="k", copy=True))
 
     def neighbors(self, new: Any) -> pd.DataFrame:
@@ -83,6 +88,8 @@ class KnnResult(Result[KnnSolution]):
         table, rows = self.path, self.record.rows.less_offset()
         if self.model.clusters:
             return plotting.path(self, table, "on new clusters", [], ax)
+        if not self._solution.family.is_linear:
+            return plotting.path(self, table, "leave-one-out", [], ax)
         linear = leverage.loo_mse(rows, least_squares.solve(rows)[0])
         return plotting.path(self, table, "leave-one-out", [("least squares", linear)], ax)
 
@@ -142,3 +149,53 @@ class KnnResult(Result[KnnSolution]):
         in_sample = [f"Training {each}" for each in self._shown("rsquared mse mae")]
         figures = [left_out, in_sample, self._shown("sigma2_mle"), self._shown("llf")]
         return Report(about=about, figures=figures)
+
+
+class KnnShareResult(KnnResult):
+    """For a yes/no response. A share of 0 or 1 that is wrong counts as just inside its bound."""
+
+    _called = "KNN with family='binomial'"
+
+    @figure("Leave-one-out deviance")
+    def loo_deviance(self) -> float:
+        """The mean deviance of predicting each row from the others."""
+        solution, weights = self._solution, self._solution.training.row_weights
+        return float(
+            weights @ solution.loss(solution.y, solution.loo_predictions()) / weights.sum()
+        )
+
+    @figure("Leave-one-out AUC")
+    def loo_auc(self) -> float:
+        return self._left_out.auc if self.k < self.nobs else np.nan
+
+    @figure("Leave-one-out accuracy")
+    def loo_accuracy(self) -> float:
+        return self._left_out.accuracy if self.k < self.nobs else np.nan
+
+    def plot(self, axes: Any = None) -> Any:
+        """Four plots for probabilities, on a new figure or four axes of yours. Returns it."""
+        shares = self._solution.loo_predictions() if self.k < self.nobs else None
+        return plotting.probabilities(self, self._diagnose, axes, shares)
+
+    def on_scale(self, scale: str) -> Self:
+        if scale == "link":
+            raise DataError("A share of neighbours has no link. Leave scale= out.")
+        return super().on_scale(scale)
+
+    @property
+    def _left_out(self) -> Outcomes:
+        solution = self._solution
+        return Outcomes.of(solution.y, solution.loo_predictions(), solution.training.row_weights)
+
+    @fact
+    def _likelihood(self) -> risk.Likelihood:
+        record, total = self.record, self.loo_deviance * self._solution.training.row_weights.sum()
+        found = deviance.likelihood(
+            record.training.rows, record.output, self._solution.family, total
+        )
+        return replace(found, distribution="binomial, from leave-one-out shares")
+
+    def _summary(self) -> Report:
+        summary, left_out = super()._summary(), self._shown("loo_deviance loo_auc loo_accuracy")
+        figures = [left_out[:1], left_out[1:], self._shown("llf")]
+        return Report(about=[*glm_notes.about(self.record)[1:], *summary.about], figures=figures)

@@ -70,6 +70,17 @@ class LinearResult(Result[Linear]):
     def df_resid(self) -> float:
         return self.nobs - self._solution.rank
 
+    def tidy(self, alpha: float = 0.05, exp: bool = False) -> pd.DataFrame:
+        """A row for each coefficient, with its estimate, or with `exp` its ratio.
+
+        This method has no standard errors. `bootstrap().tidy()` has them.
+        """
+        check_alpha(alpha)
+        table = pd.DataFrame(
+            {"estimate": self._estimates}, self.record.names.rename("term"), copy=True
+        )
+        return self._as_ratios(table) if exp else table
+
     def slopes(
         self,
         variables: str | Sequence[str] | None = None,
@@ -216,6 +227,20 @@ class LinearResult(Result[Linear]):
             lambda block: Risk.of(block.y[0], solution.residuals(block), block.weights)
         )
 
+    def _about_family(self) -> list[str]:
+        return []
+
+    def _goodness(self) -> list[list[str]]:
+        """Two lines of a summary, on how well it fits."""
+        return [self._shown("rsquared mse mae"), self._shown("sigma2_mle llf")]
+
+    def _as_ratios(self, table: pd.DataFrame) -> pd.DataFrame:
+        if (link := self._solution.family.link) in ("probit", "inverse"):
+            raise DataError(f"With link={link!r}, exp of a coefficient is no ratio. Use slopes().")
+        for name in table.columns.intersection(["estimate", "lower", "upper"]):
+            table[name] = LINKS["log"].mean(table[name].to_numpy())
+        return table
+
     def _table(self, about: list[str], *figures: list[str]) -> Report:
         record = self.record
         columns = listed_columns(record, self.uncertainty)
@@ -298,13 +323,9 @@ class InferentialResult(LinearResult[Linear]):
         Where each has degrees of freedom of its own, they are in df.
         With `exp`, the estimate and the bounds are ratios. The error stays that of the logarithm.
         """
-        index, link = self.record.names.rename("term"), self._solution.family.link
+        index = self.record.names.rename("term")
         table = self.uncertainty.table(self._estimates, self._errors, alpha, index, self._df)
-        if exp and link in ("probit", "inverse"):
-            raise DataError(f"With link={link!r}, exp of a coefficient is no ratio. Use slopes().")
-        for name in ("estimate", "lower", "upper") if exp else ():
-            table[name] = LINKS["log"].mean(table[name].to_numpy())
-        return table
+        return self._as_ratios(table) if exp else table
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
         """The joint F test of a whole term, or of hypotheses such as "a = 0, b + 2*c = 1"."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,14 +10,18 @@ import pandas as pd
 
 from formulareg import plotting
 from formulareg.inference import risk
+from formulareg.numerics.arrays import Bools
 from formulareg.recipe import Recipe
 from formulareg.report.document import Report
-from formulareg.report.numbers import number
+from formulareg.report.numbers import counted, number
+from formulareg.results.family import FamilyResult
 from formulareg.results.figures import figure
 from formulareg.results.linear import LinearResult
+from formulareg.results.scoring import loss_name
 from formulareg.solvers.penalised import PenalisedSolution
 
 _TITLES = {"ridge": "Ridge", "lasso": "Lasso", "elastic_net": "Elastic net"}
+_RULES = {"cv": ", by cross-validation", "1se": ", within one standard error of the best"}
 
 
 class PenalisedResult(LinearResult[PenalisedSolution]):
@@ -38,7 +43,8 @@ class PenalisedResult(LinearResult[PenalisedSolution]):
     @property
     def path(self) -> pd.DataFrame:
         """The cross-validated error at each penalty, and its standard error."""
-        columns = {"mse_cv": self._tuned.cv_mse, "mse_cv_se": self._tuned.cv_mse_se}
+        name = loss_name(self._solution.family)
+        columns = {f"{name}_cv": self._tuned.cv_mse, f"{name}_cv_se": self._tuned.cv_mse_se}
         return pd.DataFrame(columns, index=self._penalties)
 
     @property
@@ -78,13 +84,29 @@ class PenalisedResult(LinearResult[PenalisedSolution]):
     def title(self) -> str:
         return _TITLES[self.model.method]
 
+    @property
+    def _zeros(self) -> Bools:
+        """The listed coefficients that the penalty has set to zero."""
+        listed = self.record.listed
+        slopes = listed >= self.record.schema.layout.intercept
+        return slopes & (self._estimates[listed] == 0) & (self._solution.l1_ratio > 0)
+
     def _summary(self) -> Report:
-        solution, tuned = self._solution, self._solution.penalties is not None
-        about = [f"penalty {number(self.penalty)}{', by cross-validation' * tuned}"]
+        solution, rule = self._solution, self.model.arguments()["penalty"]
+        about = [*self._about_family(), f"penalty {number(self.penalty)}{_RULES.get(rule, '')}"]
         about += [f"l1_ratio {solution.l1_ratio:g}"] * (self.model.method == "elastic_net")
         size = self._shown("df_model")
-        if tuned:
-            size.append(f"Cross-validated MSE {number(self.path.iloc[:, 0].loc[self.penalty])}")
-        return self._table(
-            about, self._shown("rsquared mse mae"), size, self._shown("sigma2_mle llf")
-        )
+        if solution.penalties is not None:
+            error = "MSE" if solution.family.is_linear else "mean deviance"
+            size.append(f"Cross-validated {error} {number(self.path.iloc[:, 0].loc[self.penalty])}")
+        first, last = self._goodness()
+        table = self._table(about, *filter(None, (first, size, last)))
+        zeros = set(self.record.names[self.record.listed[self._zeros]])
+        rows = [row for row in table.sections[0] if row[0] not in zeros]
+        if zeros:
+            rows.append([counted(len(zeros), "other"), "zero, in params"])
+        return replace(table, sections=[rows])
+
+
+class FamilyPenalisedResult(FamilyResult[PenalisedSolution], PenalisedResult):
+    pass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -12,8 +13,14 @@ from formulareg.design.prediction import batches
 from formulareg.design.unseen import LevelCounts, Unseen
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import Family
 from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.solution import Solution
+
+
+def loss_name(family: Family) -> str:
+    """What the columns of held-out errors are named after."""
+    return "mse" if family.is_linear else "deviance"
 
 
 def predicted(solution: Solution, rows: Block | Unseen) -> tuple[Floats, Bools]:
@@ -63,7 +70,8 @@ class Predictions:
         """A solution for each output of the rows, or one for all."""
         block = rows if isinstance(rows, Block) else rows.block
         fitted, off_span = map(np.array, zip(*(predicted(s, rows) for s in solutions), strict=True))
-        losses = solutions[0].loss(block.y, fitted)
+        each = zip(cycle(solutions), block.y, cycle(fitted))  # Each may have its own theta.
+        losses = np.array([solution.loss(y, means) for solution, y, means in each])
         unseen = np.full(len(block), block is not rows)
         return cls(fitted, block.y - fitted, losses, unseen, np.logical_or.reduce(off_span))
 

@@ -188,6 +188,7 @@ FIGURES: dict[str, str] = {
     "smearing": "_smearing",
     "held_out_errors": "_calibration",
     "constant": "_constant",
+    "deviance": "deviance",
     "null_ssr": "_null_ssr",
     "column_sds": "_column_sds",
     "fvalue": "fvalue",

@@ -20,6 +20,7 @@ from formulareg.record import Record
 from formulareg.results.base import Result
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.several import Several, singles
+from formulareg.solvers.penalised.options import TUNED
 from formulareg.sources import Source, Table
 
 Terms = tuple[Term, ...]
@@ -74,11 +75,6 @@ class Candidate:
 
     @classmethod
     def read(cls, model: Model, source: Source) -> Candidate:
-        if not model.distribution.is_linear:
-            raise DataError(
-                "Models with a family cannot be cross-validated or selected. Use evaluate() on "
-                "held-out rows, or anova()."
-            )
         inputs = model.inputs(source)
         if inputs.table is None:
             raise needs_memory("folds and shared rows are picked by their position in the table")
@@ -128,7 +124,8 @@ class Candidate:
 
     def grouped(self, groups: Any) -> Candidate:
         """With these as the clusters that any search or tuning keeps whole, or the times."""
-        if groups is None or not (self.search or "cv" in vars(self.model.options).values()):
+        tunes = any(value in TUNED for value in vars(self.model.options).values())
+        if groups is None or not (self.search or tunes):
             return self
         roles = replace(self.inputs.roles, forward=isinstance(groups, Forward), serial=False)
         if roles.forward:
@@ -153,4 +150,6 @@ class Candidate:
     def fit(self) -> Any:
         """With plain standard errors: robust ones take a pass, and change no criterion."""
         plain = self.model.replace(cov_type=None, cluster=None, lags=None)
+        if self.model.family == "poisson" and self.model.cov_type and METHODS[plain.method].robust:
+            plain = self.model  # Its errors decide whether the response may have fractions.
         return plain.fit_inputs(self.chosen().inputs)

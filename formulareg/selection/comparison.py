@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,11 +15,13 @@ from formulareg.errors import DataError, check_choice, listing, warn, warning_on
 from formulareg.fitting import Model
 from formulareg.inference.risk import Risk, share_explained
 from formulareg.numerics.arrays import Bools, Floats
+from formulareg.numerics.families import Family
 from formulareg.numerics.folds import FOLDS, Folds
+from formulareg.record import Record
 from formulareg.results.base import Result
 from formulareg.results.grouped import Grouped
 from formulareg.results.predicting import TestSet
-from formulareg.results.scoring import Predictions
+from formulareg.results.scoring import Predictions, loss_name
 from formulareg.results.several import Several, singles
 from formulareg.selection.candidate import (
     Candidate,
@@ -29,15 +31,27 @@ from formulareg.selection.candidate import (
 )
 from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
+from formulareg.selection.scale import (
+    at_bound,
+    classification,
+    common_family,
+    require_one_scale,
+    rescored,
+    responses,
+    within,
+)
 from formulareg.selection.selecting import candidate_for
 from formulareg.sources import Source, open_source
 
 Columns = dict[str, Any]  # Each is (models, outputs).
-ORDER = (
-    "rsquared_train mse_train mse_test rsquared_test mse_cv mse_cv_se "
-    "mse_test_diff_se mse_cv_diff_se nobs nobs_test "
-    "n_unseen_test n_off_span_test n_unseen_cv n_off_span_cv"
-).split()
+COUNTS = "nobs nobs_test n_unseen_test n_off_span_test n_unseen_cv n_off_span_cv"
+ORDER = {  # By the loss.
+    "mse": "rsquared_train mse_train mse_test rsquared_test mse_cv mse_cv_se mse_test_diff_se "
+    f"mse_cv_diff_se {COUNTS}",
+    "deviance": "deviance_train deviance_test deviance_cv deviance_cv_se deviance_test_diff_se "
+    "deviance_cv_diff_se log_loss_test auc_test accuracy_test log_loss_cv auc_cv accuracy_cv "
+    f"mse_test mse_cv {COUNTS} n_at_bound_test n_at_bound_cv",
+}
 
 
 def compare(
@@ -62,6 +76,9 @@ def compare(
 
     mse_test_diff_se and mse_cv_diff_se are the standard errors of each model's paired difference
     from the best. With several outputs, each has its own rows of the table.
+
+    Models with a family are judged by their mean deviance, in columns named likewise. A binomial
+    adds log_loss, auc and accuracy. Negative binomials are all judged at their largest theta.
     """
     labels, given = _labelled(models)
     check_choice("unseen", unseen, ("raise", "average"))
@@ -72,7 +89,7 @@ def compare(
         candidates = [candidate_for(each, as_model(each, keywords), source) for each in given]
         first, frames = candidates[0], [each.frame for each in candidates]
         shared = shared_rows(frames)
-        _require_one_scale(candidates, labels, shared)
+        require_one_scale(candidates, labels, shared)
         if cv is None:
             wanted = test is None or groups is not None
             cv = wanted and _default_folds(candidates, first.frame.count(shared))
@@ -88,22 +105,25 @@ def compare(
                         held.append(cross_predict(ready_to_fold(candidate, shared), folds))
                 advance()
         outputs = list(first.rows.schema.responses)
-        mse = np.array(list(map(_training_errors, fits)))
+        fitted = [record for fit in fits for record in records(fit)]
+        families = [
+            common_family(r for r in fitted if r.output == at) for at in range(len(outputs))
+        ]
+        errors = np.array([_training_errors(fit, families) for fit in fits])
         columns: Columns = {
-            "rsquared_train": _rsquared(mse, first.frame, outputs, shared),
-            "mse_train": mse,
+            "rsquared_train": _rsquared(errors, first.frame, outputs, shared),
+            f"{loss_name(families[0])}_train": errors,
             "nobs": first.frame.count(shared),
         }
         if test is not None:
-            columns |= _test_columns(fits, open_source(test), unseen)
+            columns |= _test_columns(fits, open_source(test), unseen, families)
         if folds is not None:
-            columns |= _errors("cv", held, first.frame, shared, folds)
+            columns |= _errors("cv", held, first.frame, outputs, shared, folds, families)
     index, shape = pd.Index(labels, tupleize_cols=False), (len(labels), len(outputs))
     if len(outputs) > 1:
         index = pd.MultiIndex.from_product([outputs, index], names=["output", None])
-    table = {
-        name: np.broadcast_to(columns[name], shape).ravel("F") for name in ORDER if name in columns
-    }
+    order = (name for name in ORDER[loss_name(families[0])].split() if name in columns)
+    table = {name: np.broadcast_to(columns[name], shape).ravel("F") for name in order}
     return pd.DataFrame(table, index.set_names("model", level=-1 if len(outputs) > 1 else None))
 
 
@@ -129,7 +149,9 @@ def _labelled(models: Any) -> tuple[list[Any], list[Any]]:
 
 def _description(model: Model) -> str:
     """The formula, then the method and those of its options that are not the default."""
-    settings = [f"{name}={value}" for name, value in model.changed_options().items()]
+    family = {name: getattr(model, name) for name in ("family", "link", "theta", "power")}
+    given = {name: value for name, value in family.items() if value} | model.changed_options()
+    settings = [f"{name}={value}" for name, value in given.items()]
     formula = " ".join(model.formula.split())
     formula += f" by {', '.join(model.groups)}" * bool(model.groups)
     return (
@@ -137,18 +159,20 @@ def _description(model: Model) -> str:
     )
 
 
-def _training_errors(fit: Any) -> list[float]:
+def _training_errors(fit: Any, families: list[Family]) -> list[float]:
     """For each output. Those of groups are pooled."""
     if not isinstance(fit, Grouped):
-        return [each.mse for each in singles(fit)]
+        if families[0].is_linear:
+            return [each.mse for each in singles(fit)]
+        return list(map(_training_deviance, records(fit), families))
     if fit.failed:
         raise DataError(
             f"{fit.model!r} has no fit for {listing(fit.failed)}, so the models cannot be judged "
             "on the same rows. Leave those groups out of the data, or merge them."
         )
     ((frame, scores),) = fit.training_scores()
-    squares = scores.residuals[:, frame.usable] ** 2
-    return list(np.average(squares, 1, _within(frame.weights, frame.usable)))
+    losses = rescored(scores, families).losses[:, frame.usable]
+    return list(np.average(losses, 1, within(frame.weights, frame.usable)))
 
 
 def _default_folds(candidates: list[Candidate], nobs: int) -> int | bool:
@@ -162,68 +186,61 @@ def _default_folds(candidates: list[Candidate], nobs: int) -> int | bool:
     return max(min(FOLDS, nobs), 2)
 
 
-def _within(values: Any, rows: Bools) -> Any:
-    return values if values is None or rows.all() else values[rows]
-
-
-def _require_one_scale(candidates: list[Candidate], labels: list[Any], shared: Bools) -> None:
-    first = candidates[0].rows
-    for label, candidate in zip(labels[1:], candidates[1:], strict=True):
-        rows, pair = candidate.rows, f"{labels[0]!r} and {label!r}"
-        for role in ("weights", "freq"):
-            if not _equal(getattr(first.frame, role), getattr(rows.frame, role)):
-                raise DataError(
-                    f"{pair} have different weights, so their errors are not on one scale. Give "
-                    "every model the same weights and freq_weights."
-                )
-        ours, theirs = (
-            _responses(each.frame, each.schema.responses, shared) for each in (first, rows)
-        )
-        if len(ours) != len(theirs) or not all(map(_equal, ours, theirs)):
-            names = " and ".join(" + ".join(each.schema.responses) for each in (first, rows))
-            raise DataError(
-                f"{pair} have different responses, {names}, so their errors are not on one "
-                "scale. Give every model the same response."
-            )
-
-
-def _responses(frame: Frame, names: Iterable[str], chosen: Bools) -> list[Floats]:
-    return [_within(frame.values[name].data, chosen) for name in names]
-
-
-def _equal(a: Floats | None, b: Floats | None) -> bool:
-    """None stands for ones."""
-    a, b = (np.ones(1) if each is None else each for each in (a, b))
-    return bool(np.all(a == b) or np.all((a == b) | (np.isnan(a) & np.isnan(b))))
-
-
 def _errors(
-    part: str, held: list[Predictions], frame: Frame, shared: Bools, folds: Folds
+    part: str,
+    held: list[Predictions],
+    frame: Frame,
+    names: list[str],
+    shared: Bools,
+    folds: Folds,
+    families: list[Family],
 ) -> Columns:
-    """The MSE, its standard error and that of its difference from the smallest, and any counts."""
-    weights = folds.weights(_within(frame.weights, shared), _within(frame.freq, shared))
+    """The mean loss, its standard error and that of its difference from the smallest, any further
+    figures of the outputs' families, and any counts."""
+    weights = folds.weights(within(frame.weights, shared), within(frame.freq, shared))
     weights = scored_weights(weights, np.all([each.known for each in held], axis=0), folds)
-    figures = np.empty((3, len(held), len(held[0].residuals)))
-    for output, losses in enumerate(zip(*(each.losses for each in held), strict=True)):
-        figures[:2, :, output] = np.transpose([folds.pooled(each, weights) for each in losses])
-        best = losses[figures[0, :, output].argmin()]
-        figures[2, :, output] = [folds.pooled(each - best, weights)[1] for each in losses]
-    names = (f"mse_{part}{suffix}" for suffix in ("", "_se", "_diff_se"))
+    held, loss = [rescored(each, families) for each in held], f"{loss_name(families[0])}_{part}"
+    columns: Columns = defaultdict(lambda: np.empty((len(held), len(names))))
+    for output, (family, y) in enumerate(
+        zip(families, responses(frame, names, shared), strict=True)
+    ):
+        pooled = [folds.pooled(each.losses[output], weights) for each in held]
+        columns[loss][:, output], columns[f"{loss}_se"][:, output] = np.transpose(pooled)
+        best = held[columns[loss][:, output].argmin()].losses[output]
+        for model, each in enumerate(held):
+            difference = folds.pooled(each.losses[output] - best, weights)[1]
+            columns[f"{loss}_diff_se"][model, output] = difference
+            if not family.is_linear:
+                figures = classification(family, y[folds.rows], each, output, weights)
+                figures["mse"] = folds.pooled(each.residuals[output] ** 2, weights)[0]
+                for name, value in figures.items():
+                    columns[f"{name}_{part}"][model, output] = value
     counts = {
         f"n_unseen_{part}": [[folds.count(each.unseen)] for each in held],
         f"n_off_span_{part}": [[folds.count(each.off_span)] for each in held],
+        f"n_at_bound_{part}": [[folds.count(at_bound(families[0], each))] for each in held],
     }
-    return dict(zip(names, figures, strict=True)) | {n: c for n, c in counts.items() if np.any(c)}
+    return dict(columns) | {name: each for name, each in counts.items() if np.any(each)}
+
+
+def _training_deviance(record: Record, family: Family) -> float:
+    fitted = record.solution.fitted
+    total, weight = record.rows.total(
+        lambda block: np.array(
+            [block.w @ family.deviance(block.y[0], fitted(block)), block.w.sum()]
+        )
+    )
+    return float(total / weight)
 
 
 def _rsquared(mse: Floats, frame: Frame, outputs: list[str], rows: Bools) -> list[list[float]]:
     """Against the one best constant. An uncentred R², or one net of an offset, would mislead."""
-    risks = (Risk.of(y, y, _within(frame.weights, rows)) for y in _responses(frame, outputs, rows))
+    risks = (Risk.of(y, y, within(frame.weights, rows)) for y in responses(frame, outputs, rows))
     constants = [risk.total / risk.weight for risk in risks]
     return [list(map(share_explained, errors, constants)) for errors in mse]
 
 
-def _test_columns(fits: list[Any], source: Source, unseen: str) -> Columns:
+def _test_columns(fits: list[Any], source: Source, unseen: str, families: list[Family]) -> Columns:
     frames, held = [], []
     for fit in fits:
         grouped = isinstance(fit, Grouped)
@@ -238,9 +255,9 @@ def _test_columns(fits: list[Any], source: Source, unseen: str) -> Columns:
     shared = shared_rows(frames, "test rows")
     # Where one model has the weights as a column and another as values, the column serves both.
     frame = max(frames, key=lambda each: len(each.roles.columns))
-    rows = Folds.leave_one_out(int(shared.sum()), _within(frame.freq, shared))
-    columns = _errors("test", [each[shared] for each in held], frame, shared, rows)
+    rows = Folds.leave_one_out(int(shared.sum()), within(frame.freq, shared))
     fit = fits[frames.index(frame)]
-    names = fit.responses if isinstance(fit, Several) else [fit.response]
+    names = list(fit.responses) if isinstance(fit, Several) else [fit.response]
+    columns = _errors("test", [each[shared] for each in held], frame, names, shared, rows, families)
     shares = _rsquared(columns["mse_test"], frame, names, shared)
     return columns | {"rsquared_test": shares, "nobs_test": frame.count(shared)}

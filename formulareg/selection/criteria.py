@@ -17,10 +17,12 @@ from formulareg.errors import quietly
 from formulareg.inference.risk import gaussian
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import NegativeBinomial
 from formulareg.numerics.folds import Folds
 from formulareg.numerics.gram import ABSORB_FROM
 from formulareg.selection.candidate import Candidate, Terms
 from formulareg.selection.held_out import cross_predict, parts, refitted, scored_weights
+from formulareg.selection.scale import rescored
 from formulareg.selection.triangles import Triangle, coder, self_contained, upper_factor
 
 MOST_TRIANGLE_COLUMNS = 2500  # Its QR costs the square of this for each row.
@@ -88,7 +90,7 @@ class Information(RefittedInformation):
 
 
 class RefittedError(Criterion):
-    """The cross-validated MSE of each subset."""
+    """The cross-validated MSE, or mean deviance, of each subset."""
 
     most_terms = 12
 
@@ -96,10 +98,14 @@ class RefittedError(Criterion):
         self.candidate, self.folds, frame = candidate, folds, candidate.rows.frame
         held = cross_predict(candidate, folds)
         self.weights = scored_weights(folds.weights(frame.weights, frame.freq), held.known, folds)
-        self.off_span = held.off_span
+        self.off_span, self.family = held.off_span, candidate.model.distribution
+        if isinstance(self.family, NegativeBinomial):  # Every subset is judged at one theta.
+            with quietly():
+                self.family = candidate.fit().record.solution.family
 
     def __call__(self, terms: Terms) -> float:
-        (losses,) = cross_predict(self.candidate.with_terms(terms), self.folds).losses
+        held = cross_predict(self.candidate.with_terms(terms), self.folds)
+        (losses,) = rescored(held, [self.family]).losses
         mse = self.folds.pooled(losses, self.weights)[0]
         return np.inf if np.isnan(mse) else mse
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,13 @@ import pandas as pd
 from formulareg import progress as bars
 from formulareg.errors import warning_once
 from formulareg.fitting import Model
+from formulareg.numerics.arrays import Floats
+from formulareg.numerics.families import Binomial
 from formulareg.report.numbers import counted, number
 from formulareg.selection.candidate import as_model
 from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
+from formulareg.selection.scale import at_bound, classification
 from formulareg.selection.selecting import candidate_for
 from formulareg.sources import open_source
 
@@ -34,6 +38,13 @@ class CrossValidation:
     n_unseen: int  # With a level that their training part lacks, and averaged over its levels.
     n_off_span: int  # Off the span of their training part, and predicted without aliased columns.
     n_unpredicted: int  # With a term that is missing under what their training part taught it.
+    deviance: Any  # The mean. Without a family it is the MSE.
+    deviance_se: Any
+    n_at_bound: int  # With a mean at a bound of its range, which the deviance takes as just inside.
+    # These are a binomial's, from the predictions of all the folds together.
+    log_loss: Any = np.nan
+    auc: Any = np.nan
+    accuracy: Any = np.nan
 
     def __repr__(self) -> str:
         about = f"{counted(self.nobs, 'row')} in {counted(self.n_folds, 'fold')}"
@@ -41,14 +52,21 @@ class CrossValidation:
             (self.n_dropped, "dropped"),
             (self.n_unseen, "with an unseen level"),
             (self.n_off_span, "off the span"),
+            (self.n_at_bound, "with a mean at its bound"),
             (self.n_unpredicted, "not predicted"),
         ):
             about += f", {count:,} {fate}" if count else ""
         names = [f"{n}: " for n in self.mse.index] if isinstance(self.mse, pd.Series) else [""]
-        figures = zip(names, *map(np.atleast_1d, (self.mse, self.mse_se, self.mae)), strict=True)
+        family = self.model.distribution
+        form = "MSE {mse} (standard error {mse_se})    MAE {mae}"
+        if not family.is_linear:
+            form = "Mean deviance {deviance} (standard error {deviance_se})    MSE {mse}"
+        if isinstance(family, Binomial):
+            form += "\nLog loss {log_loss}    AUC {auc}    Accuracy {accuracy}"
+        figures = {name: np.atleast_1d(getattr(self, name)) for name in re.findall(r"{(\w+)", form)}
         lines = (
-            f"{name}MSE {number(mse)} (standard error {number(se)})    MAE {number(mae)}"
-            for name, mse, se, mae in figures
+            name + form.format(**{key: number(each[at]) for key, each in figures.items()})
+            for at, name in enumerate(names)
         )
         return "\n".join([f"Cross-validation of {self.model!r}", about, *lines])
 
@@ -72,6 +90,9 @@ def cross_validate(
     Without labels or groups, a model with `time` is judged forward in time: the folds are those of
     TimeSeriesSplit(folds) on the distinct times, and the earliest rows are never predicted.
 
+    With a family the error is the deviance. Where those folds would leave a training part short of
+    a rare outcome, its rows or groups are dealt out evenly instead.
+
     A row with a level that its training part lacks is predicted as with unseen="average", and one
     off the span of that part by the fit without its aliased columns. The search behind
     `select(...).best` is made again in each training part.
@@ -91,13 +112,26 @@ def cross_validate(
     def by_output(figures: Any) -> Any:
         return figures[0] if len(names) == 1 else pd.Series(figures, names)
 
-    mse, mse_se = zip(*(plan.pooled(each, weights) for each in held.losses), strict=True)
+    def pooled(losses: Floats) -> list[Any]:
+        pairs = (plan.pooled(each, weights) for each in losses)
+        return [by_output(each) for each in zip(*pairs, strict=True)]
+
+    family = recipe.distribution
+    deviance, deviance_se = pooled(held.losses)
+    mse, mse_se = (deviance, deviance_se) if family.is_linear else pooled(held.residuals**2)
+    classified = [
+        classification(
+            family, np.asarray(rows.frame.values[name].data)[plan.rows], held, at, weights
+        )
+        for at, name in enumerate(rows.schema.responses)
+        if isinstance(family, Binomial)
+    ] or [{}]
     mae = np.abs(np.where(known, held.residuals, 0.0)) @ weights / weights.sum()
     columns = [plan.by_row(each, len(index)) for each in held.predictions]
     return CrossValidation(
         whole.model,
-        by_output(mse),
-        by_output(mse_se),
+        mse,
+        mse_se,
         by_output(mae.tolist()),
         pd.Series(columns[0], index, copy=False)
         if len(names) == 1
@@ -108,4 +142,8 @@ def cross_validate(
         n_unseen=plan.count(held.unseen),
         n_off_span=plan.count(held.off_span),
         n_unpredicted=plan.count(~known),
+        deviance=deviance,
+        deviance_se=deviance_se,
+        n_at_bound=plan.count(at_bound(family, held)),
+        **{name: by_output([each[name] for each in classified]) for name in classified[0]},
     )

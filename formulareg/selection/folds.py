@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Ints
 from formulareg.numerics.folds import Folds, dealt, shuffled, spread_copies
 from formulareg.selection.candidate import Candidate, Forward
+
+FEWEST_KEPT = 2  # Of a rare outcome in a training part, so that its own folds can keep one.
 
 
 def are_labels(folds: Any) -> bool:
@@ -92,7 +94,13 @@ def make_folds(
     if groups is not None:
         labels = _ranks(candidate, usable, groups, "groups=")
         if not one_out and folds < (count := int(labels.max()) + 1):
-            labels = dealt(shuffled(count, seed), folds)[labels]
+            order = shuffled(count, seed)
+            of_group = dealt(order, folds)
+            for outcome in _outcomes(candidate, usable):
+                has = np.bincount(labels, outcome) > 0
+                if _starved(np.bincount(of_group, has)):
+                    of_group[_with_first(order, has)] = np.arange(count) % folds
+            labels = of_group[labels]
         return Folds.labelled(labels, freq)
     nobs = size if freq is None else round(freq.sum())
     if (wanted := 2 if one_out else folds) > nobs:
@@ -103,8 +111,32 @@ def make_folds(
     if one_out or folds == nobs:
         return Folds.leave_one_out(size, freq)
     if freq is None:
-        return Folds.labelled(dealt(shuffled(size, seed), folds), None)
-    return spread_copies(freq.astype(np.int64), folds, seed)
+        plan = Folds.labelled(dealt(shuffled(size, seed), folds), None)
+    else:
+        plan = spread_copies(freq.astype(np.int64), folds, seed)
+    for has in _outcomes(candidate, usable):
+        held = has[plan.rows] * (1.0 if plan.copies is None else plan.copies)
+        if _starved(np.add.reduceat(held, plan.bounds[:-1])):
+            return Folds.in_turn(_with_first(shuffled(size, seed), has), folds, freq)
+    return plan
+
+
+def _outcomes(candidate: Candidate, usable: Bools) -> Iterator[Bools]:
+    """The rows above the response's lower bound, and those below its upper, for each output."""
+    if not (family := candidate.model.distribution).is_linear:
+        for name in candidate.rows.schema.responses:
+            sides = family.sides(np.asarray(candidate.frame.values[name].data)[usable])
+            yield from (sides > -1, sides < 1)
+
+
+def _starved(held: np.ndarray) -> bool:
+    """Whether a training part has too few of an outcome to tune on, and other folds would help."""
+    total = held.sum()
+    return bool(total - held.max() < min(FEWEST_KEPT, total - np.ceil(total / len(held))))
+
+
+def _with_first(order: Ints, has: Bools) -> Ints:
+    return order[np.argsort(~has[order], kind="stable")]
 
 
 def _ranks(candidate: Candidate, usable: Bools, values: Any, role: str) -> Ints:

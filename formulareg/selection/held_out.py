@@ -5,20 +5,25 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from formulareg import progress
 from formulareg.design.encode import FrameRows
+from formulareg.design.frame import Frame
 from formulareg.design.prediction import NO_ROLES
+from formulareg.design.response import Response
 from formulareg.design.schema import Schema
 from formulareg.design.training import same_span_in_any_part
 from formulareg.design.unseen import unseen_rows
 from formulareg.errors import DataError, FormularegError, quietly, warn
 from formulareg.inference import leverage
-from formulareg.numerics.arrays import Bools, Floats
+from formulareg.numerics.arrays import EPSILON, Bools, Floats
+from formulareg.numerics.families import Family
 from formulareg.numerics.folds import Folds
 from formulareg.results.scoring import Predictions, score
 from formulareg.selection import merged
-from formulareg.selection.candidate import Candidate
+from formulareg.selection.candidate import Candidate, records
+from formulareg.selection.separated import solve_or_limit
 from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution
 from formulareg.sources import Table
@@ -33,6 +38,12 @@ def ready_to_fold(candidate: Candidate, usable: Bools) -> Candidate:
     schema = candidate.rows.schema
     for variable in schema.variables.values():
         variable.require_row_wise(schema.names, "in cross-validation")
+    for response in map(schema.variables.__getitem__, schema.responses):
+        column = response.expression.syntax.bare_column
+        if column is not None and isinstance(response, Response) and response.levels:
+            # Success is then the same in a training part that has one outcome only.
+            both = pd.Categorical(candidate.table.columns[column], response.levels)
+            candidate = candidate.with_column(column, both)
     return candidate.within(usable)
 
 
@@ -66,7 +77,9 @@ def refitted(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
         if candidate.model.by is not None:
             return _refitted_by_group(candidate, folds, fold)
         training, testing = parts(candidate, folds, fold)
-        return score(testing, candidate.model.solve(training), training.level_counts)
+        solutions = solve_or_limit(candidate.model, training)
+        scores = score(testing, solutions, training.level_counts)
+        return _bounded(testing.frame, scores, testing.schema, solutions[0].family)
     except FormularegError as error:
         raise type(error)(f"With fold {fold + 1:,} of {len(folds):,} held out: {error}") from error
 
@@ -75,8 +88,20 @@ def _refitted_by_group(candidate: Candidate, folds: Folds, fold: int) -> Predict
     """A row whose group has no fit without this fold is averaged over the other groups."""
     rest, out = _tables(candidate, folds, fold)
     with quietly():
-        scorer = candidate.changed(table=rest).fit().scorer(NO_ROLES, "average", [])
-    return replace(scorer, adapted=_for_held_out)(out)[1]
+        fit = candidate.changed(table=rest).fit()
+        scorer = fit.scorer(NO_ROLES, "average", [])
+    frame, scores = replace(scorer, adapted=_for_held_out)(out)
+    return _bounded(frame, scores, candidate.rows.schema, records(fit)[0].solution.family)
+
+
+def _bounded(frame: Frame, scores: Predictions, schema: Schema, family: Family) -> Predictions:
+    """A mean that separation sends to infinity is as far from its bound as one sent to zero."""
+    for output, name in enumerate(schema.responses):
+        if (endless := scores.predictions[output] == np.inf).any():
+            y, mean = np.asarray(frame.values[name].data)[endless], np.array(1 / EPSILON)
+            scores.predictions[output, endless], scores.residuals[output, endless] = mean, y - mean
+            scores.losses[output, endless] = family.deviance(y, mean)
+    return scores
 
 
 def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, FrameRows]:
@@ -170,6 +195,7 @@ def scored_weights(weights: Floats, known: Bools, folds: Folds) -> Floats:
     if known.all():
         return weights
     reason = "a term that is missing under what the training part taught it"
+    reason += ", or a mean that its link cannot give"
     if not known.any():
         raise DataError(f"No held-out row can be predicted: each has {reason}. Change that term.")
     warn(

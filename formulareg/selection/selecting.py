@@ -23,6 +23,7 @@ from formulareg.record import Search
 from formulareg.report.numbers import counted
 from formulareg.results.base import Result
 from formulareg.results.linear import InferentialResult
+from formulareg.results.scoring import loss_name
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
 from formulareg.selection.candidate import (
@@ -126,7 +127,9 @@ def select(
         {
             "formula": texts,
             "n_terms": [len(each.subset) for each in path],
-            "mse_cv" if by == "cv" else by: [each.score for each in path],
+            f"{loss_name(model.distribution)}_cv" if by == "cv" else by: [
+                each.score for each in path
+            ],
         }
     )
     if search != "best":
@@ -186,6 +189,8 @@ def _space(whole: Candidate, settings: Search) -> Subsets:
         raise FormulaError("select() takes one response. Select for each output in turn.")
     if by != "cv" and not issubclass(METHODS[method].result, InferentialResult):
         raise DataError(f"method={method!r} has no {CRITERIA[by]}. Use by='cv'.")
+    if by != "cv" and not (family := whole.model.distribution).has_likelihood:
+        raise DataError(f"family={family.name!r} has no {CRITERIA[by]}. Use by='cv'.")
     moving = tuple(filter(None, formula.terms))
     folds = groups = None
     if by == "cv":

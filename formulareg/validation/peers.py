@@ -10,7 +10,7 @@ import pandas as pd
 
 from formulareg.errors import FormularegError
 from formulareg.numerics.arrays import Floats
-from formulareg.validation import bars, glm, least_squares, mixed
+from formulareg.validation import bars, families, glm, least_squares, mixed
 from formulareg.validation.comparison import TOLERANCE, Comparison
 from formulareg.validation.design import PeerDesign
 
@@ -90,6 +90,9 @@ def _quantile(result: Any, design: PeerDesign, comparison: Comparison) -> None:
 def _descent(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     from statsmodels.regression.linear_model import WLS
 
+    if not result.record.solution.family.is_linear:
+        families.descent(result, design, comparison, DESCENT_SLACK["squared"])
+        return
     loss, threshold = result.model.options.loss, result.record.solution.threshold or np.inf
 
     def objective(residuals: Floats, coef: Floats) -> Any:
@@ -124,6 +127,9 @@ def _penalised(result: Any, design: PeerDesign, comparison: Comparison) -> None:
     shares, ratio = design.weights / design.weights.mean(), result.record.solution.l1_ratio
     intercept, (means, scales) = design.ours.layout.intercept, _scales(result, design, shares)
     slopes = slice(int(intercept), None)
+    if not result.record.solution.family.is_linear:
+        families.penalised(result, design, comparison, scales)
+        return
 
     def objective(residuals: Floats, coef: Floats) -> Any:
         b = (coef * scales)[slopes]

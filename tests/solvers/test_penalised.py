@@ -8,9 +8,10 @@ from sklearn.linear_model import ElasticNet, Ridge
 
 import formulareg as fr
 from formulareg.errors import DataError
+from formulareg.numerics.families import GAUSSIAN
 from formulareg.numerics.gram import Basis
 from formulareg.solvers.penalised import ElasticNetOptions, LassoOptions, RidgeOptions, solve
-from formulareg.solvers.penalised.folds import fold_sums
+from formulareg.solvers.penalised.folds import Folding
 from tests.arrays import Streamed, make_rows
 
 METHODS = [RidgeOptions, LassoOptions, ElasticNetOptions]
@@ -156,7 +157,7 @@ def test_folds_are_even(n):
     few_distinct = make_rows(x[:, 0] > 0, y > 7)
     binary = make_rows(generator.integers(2, size=(n, 30)), y > 7)
     for rows in (make_rows(x, y), few_distinct, binary, make_rows([0, 1], [1, 3], freq=[n, n])):
-        weights = [gram.weight for gram in fold_sums(rows, Basis.for_rows(rows))]
+        weights = Folding.of(rows, Basis.for_rows(rows), GAUSSIAN).held(rows.block) @ rows.block.w
         assert_allclose(weights, np.full(10, rows.nobs / 10), rtol=0.07 if n > 1000 else 1e-9)
 
 
@@ -195,7 +196,7 @@ def test_refusals():
     with pytest.raises(DataError, match="at least 2 rows"):
         solve(make_rows([1], [1]), RidgeOptions())
     with pytest.raises(DataError, match="at most 4,000"):
-        solve(make_rows(np.ones((2, 4001)), [1, 2]), RidgeOptions())
+        solve(make_rows(np.ones((4002, 4001)), np.arange(4002)), RidgeOptions())
     for penalty in (0.1, "cv"):
         with pytest.raises(DataError, match="overflow"):
             solve(make_rows([1e200, -1e200, 0], [1, 2, 3]), RidgeOptions(penalty))
@@ -210,7 +211,7 @@ def test_a_few_rows_give_what_their_cross_products_give(formula, method, penalty
     frame = frame.assign(y=frame.x0 + rng.normal(size=24), g=list("abcdefghijkl") * 2, flat=7.0)
     settings = {"penalty": penalty, "weights": rng.uniform(1, 3, 24)}
     found = fr.fit(formula, frame, method, **settings)
-    monkeypatch.setattr("formulareg.solvers.penalised.sums.COLUMNS_A_ROW", 10**9)
+    monkeypatch.setattr("formulareg.solvers.penalised.solver.MOST_WIDE_CELLS", 0)
     expected = fr.fit(formula, frame, method, **settings)
     assert found.penalty == pytest.approx(expected.penalty, rel=1e-9)
     np.testing.assert_allclose(found.params, expected.params, atol=1e-8)

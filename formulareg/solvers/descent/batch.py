@@ -68,6 +68,9 @@ class QuasiNewton:
         for attempt in range(MOST_TRIALS):
             trial = self.objective.at(point.coef + length * direction, point.threshold)
             slope = float(trial.downhill @ direction)
+            if not np.isfinite(slope + trial.smooth):  # Some mean is impossible there.
+                long, long_slope, length = length, -short_slope, (short + length) / 2
+                continue
             no_worse = slope >= 0 or trial.smooth <= point.smooth * (1 + 64 * EPSILON)
             if abs(slope) <= FLAT_ENOUGH * first and no_worse:
                 return trial

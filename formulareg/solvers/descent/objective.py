@@ -14,6 +14,7 @@ import numpy as np
 
 from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import GAUSSIAN
 from formulareg.solvers.descent.scaling import Working, group_squares
 
 HUBER_SCALES = 1.345  # This threshold keeps 95% of the efficiency of least squares.
@@ -39,6 +40,7 @@ class Point:
     smooth: float  # ψ(r - ψ/2), which descent minimises.
     absolute: float  # |r|. Not measured for squared loss.
     spread: float  # The root mean square of ψ.
+    stiffness: float = 1.0  # With a family, the information.
 
 
 class Objective:
@@ -46,7 +48,7 @@ class Objective:
 
     def __init__(self, working: Working, output: int, loss: str) -> None:
         self.working, self.output, self.loss = working, output, loss
-        self.scaling = working.scaling
+        self.scaling, self.family = working.scaling, GAUSSIAN
         self.freedom = max(working.nobs - self.scaling.span.rank, 1) / working.nobs
         squares = self.scaling.squares
         self.reciprocals = 1 / np.where(squares > 0, squares, np.inf)
@@ -101,7 +103,20 @@ class Objective:
         newton = self.working.factorisation.solve(point.downhill[None])[0] * self.scaling.weight
         return bool(newton @ point.downhill <= (allowed + floor) ** 2)
 
-    def next_threshold(self, point: Point, tol: float) -> float:
+    def for_sweep(self, point: Point) -> tuple[Floats, Floats]:
+        """(p,) The scale of each column's stochastic step, and its share of the full gradient."""
+        return point.steps, point.downhill * self.reciprocals
+
+    def swept(self, point: Point, block: Block) -> Floats | None:
+        """The rows' weights in a stochastic step."""
+        return block.weights
+
+    def moved_on(self, point: Point, tol: float) -> Point | None:
+        """The same coefficients under the threshold that suits them, unless that is final."""
+        threshold = self._next_threshold(point, tol)
+        return None if threshold == point.threshold else self.at(point.coef, threshold)
+
+    def _next_threshold(self, point: Point, tol: float) -> float:
         """The threshold that suits these residuals: the same one if it is final. One pass."""
         threshold, least = point.threshold, LEAST_THRESHOLD * self.rounding(point)
         if threshold == np.inf or threshold <= least:

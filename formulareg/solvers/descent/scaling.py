@@ -6,7 +6,7 @@ and are scaled through the size of their steps.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -56,7 +56,9 @@ class Scaling:
             centred = self.change @ centred
         pairs = zip(self.recode, block.codes, strict=True)
         codes = [codes if recode is None else recode[codes] for recode, codes in pairs]
-        return Block(block.layout, centred, codes, block.values, block.weights, block.freq)
+        return Block(
+            block.layout, centred, codes, block.values, block.weights, block.freq, block.offset
+        )
 
     def restore(self, working: Floats, output: int) -> Floats:
         """(p,) Coefficients in the data's units."""
@@ -74,9 +76,12 @@ class Scaling:
 class Working:
     """The rows in working columns. Rows in memory are converted once, and others in each pass."""
 
-    def __init__(self, rows: Rows, row_major: bool) -> None:
+    def __init__(self, rows: Rows, row_major: bool, linear: bool = True) -> None:
         self.scaling = scaling = _learn_scaling(rows)
-        self.nobs = rows.nobs
+        self.source, self.nobs = rows, rows.nobs
+        if not linear:  # Through a link, the intercept cannot take up a shift of the response.
+            shift = scaling.shift * (np.arange(len(scaling.shift)) < len(rows.layout.dense))
+            self.scaling = scaling = replace(scaling, shift=shift)
         step = max(HELD_BLOCK_CELLS // len(scaling.shift), rows.layout.block_rows)
         self.rows = rows.map(scaling.apply).cached("F" if row_major else "C", step)
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from formulareg import progress
-from formulareg.errors import ConvergenceError, warn
+from formulareg.errors import ConvergenceError, DataError, warn
 from formulareg.numerics.arrays import Floats
+from formulareg.numerics.families import GAUSSIAN, Family
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.descent.batch import FixedRate, QuasiNewton
+from formulareg.solvers.descent.deviance import Deviance
 from formulareg.solvers.descent.objective import Objective, Point
 from formulareg.solvers.descent.options import DEFAULT_TOL, DescentOptions
 from formulareg.solvers.descent.scaling import Working
@@ -29,20 +31,27 @@ UNCHECKED = (
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DescentSolution(LinearSolution):
     loss_name: str
-    history: Floats  # After each epoch, the weighted mean of r², of |r|, or of Huber's loss.
+    history: Floats  # After each epoch, the weighted mean of r², |r|, Huber's loss or deviance.
     converged: bool
     threshold: float | None = None  # Huber's loss is r²/2 up to this |r|, and linear beyond.
 
 
-def solve(rows: Rows, options: DescentOptions | None = None) -> list[DescentSolution]:
-    """Minimise Σw·loss(y - Xb) for each output."""
-    options = options or DescentOptions()
+def solve(
+    rows: Rows, options: DescentOptions | None = None, family: Family = GAUSSIAN
+) -> list[DescentSolution]:
+    """Minimise Σw·loss(y - Xb), or the family's deviance, for each output."""
+    options, linear = options or DescentOptions(), family.is_linear
+    if not linear and options.loss != "squared":
+        raise DataError(
+            f"With a family, the loss is its deviance. Leave loss={options.loss!r} out."
+        )
     stochastic = options.batch_size is not None and options.batch_size < rows.nobs
-    working = Working(rows, row_major=stochastic)
-    return [
-        _Descent(Objective(working, output, options.loss), options, stochastic).run()
+    working = Working(rows, stochastic, linear)
+    objectives = (
+        Objective(working, output, options.loss) if linear else Deviance(working, output, family)
         for output in range(rows.layout.outputs)
-    ]
+    )
+    return [_Descent(objective, options, stochastic).run() for objective in objectives]
 
 
 class _Descent:
@@ -83,21 +92,22 @@ class _Descent:
             coef=objective.scaling.restore(point.coef, objective.output),
             span=objective.scaling.span,
             notes=tuple(self.notes),
-            loss_name=options.loss,
+            family=objective.family,
+            loss_name=objective.loss,
             history=np.array(self.history),
             converged=converged,
             threshold=float(threshold) if options.loss == "huber" else None,
         )
 
     def _review(self, point: Point) -> tuple[Point, bool]:
-        """Move the threshold if it is time to, and say whether this is the optimum."""
+        """Move the threshold or theta if it is time to, and say whether this is the optimum."""
         objective = self.objective
         settled = objective.is_within(point, self.tol)
         if settled or (self.provisional and objective.slope(point) <= NEAR * point.spread):
-            threshold = objective.next_threshold(point, self.tol)
-            self.provisional = threshold != point.threshold
-            if self.provisional:
-                return objective.at(point.coef, threshold), False
+            moved = objective.moved_on(point, self.tol)
+            self.provisional = moved is not None
+            if moved is not None:
+                return moved, False
         return point, settled
 
     def _grow_batches(self) -> None:

@@ -65,14 +65,15 @@ class Stochastic:
         # The kernel holds the dense columns first, and a spare place after each group.
         places = np.concatenate([dense, *(np.append(g, layout.width) for g in layout.groups)])
         starts = len(dense) + np.cumsum([0, *(len(g) + 1 for g in layout.groups)])
-        steps = np.append(point.steps * (self.rate / self.batch_size), 0.0)[places]
+        scales, shares = objective.for_sweep(point)
+        steps = np.append(scales * (self.rate / self.batch_size), 0.0)[places]
         anchor = np.append(point.coef, 0.0)[places]
-        drift = np.append(point.downhill * objective.reciprocals, 0.0)[places]
+        drift = np.append(shares, 0.0)[places]
         moved, pending = np.zeros((2, len(places)))
         touched, counts = np.zeros(len(places), dtype=np.intp), np.zeros(2, dtype=np.intp)
         state = (anchor, drift, steps, moved, pending, np.zeros(len(places)), touched, counts)
         for block in self._blocks():
-            order, weights = self._visits(block)
+            order, weights = self._visits(block, objective.swept(point, block))
             codes, values = _stacked(block)
             sweep(
                 np.ascontiguousarray(block.table.T),
@@ -96,10 +97,10 @@ class Stochastic:
         rows = self.objective.working.rows
         return [rows.block] if isinstance(rows, BlockRows) else rows.blocks()
 
-    def _visits(self, block: Block) -> tuple[Ints, Floats]:
+    def _visits(self, block: Block, given: Floats | None) -> tuple[Ints, Floats]:
         """The rows in the order of their visits, and each row's weight in a visit (mean one)."""
         scale = self.visits / self.objective.scaling.weight
-        weights = np.full(len(block), scale) if block.weights is None else block.weights * scale
+        weights = np.full(len(block), scale) if given is None else given * scale
         if block.freq is None:
             return self._shuffled(len(block)), weights
         times = np.ceil(block.freq * (self.visits / self.objective.working.nobs)).astype(np.intp)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ import numpy as np
 
 from formulareg import progress
 from formulareg.errors import DataError
+from formulareg.numerics import threads
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
@@ -102,8 +102,8 @@ class Index:
         if self.power == 2 and looked_at == size and few_scores:
             return self._table, 1
         if work + width * (size * size.bit_length() + wanted) <= LIGHT_WORK:
-            return self._light_tree, _cores() if work > THREAD_WORK else 1
-        return self._packet_tree, _cores()
+            return self._light_tree, threads.cores() if work > THREAD_WORK else 1
+        return self._packet_tree, threads.cores()
 
     def _settle(
         self, finder: Finder, queries: Floats, k: int, masses: Floats, pooling: bool, chosen: Ints
@@ -158,8 +158,3 @@ class Index:
     @cached_property
     def _extent(self) -> float:
         return self.space.sizes(self.distinct.points).max()
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -11,6 +11,7 @@ import numpy as np
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import Family
 from formulareg.numerics.folds import KeyFolds, PooledLoss, TimeFolds
 from formulareg.numerics.rows import BlockRows
 from formulareg.solvers.knn.distinct import Distinct
@@ -24,7 +25,7 @@ SAME_ERROR = 1e-10  # Errors this close differ only by the order in which rows w
 @dataclass(frozen=True, eq=False)
 class KnnPath:
     k: Ints
-    mse: Floats  # Σwr² / Σw for the held-out residuals r.
+    mse: Floats  # Σwr² / Σw for the held-out residuals r, or their mean deviance.
     se: Floats  # The standard error of that mean.
 
     def best(self, y: Floats) -> int:
@@ -33,28 +34,28 @@ class KnnPath:
         return int(self.k[np.argmax(self.mse <= self.mse.min() * (1 + SAME_ERROR) + noise)])
 
 
-def trace_paths(training: Training, outputs: Floats) -> list[KnnPath]:
+def trace_paths(training: Training, outputs: Floats, family: Family) -> list[KnnPath]:
     """A path for each of the outputs (t, n), leaving out one row at a time."""
     nobs, index = training.nobs, training.index
     if nobs < 2:
         raise DataError("k='cv' leaves a row out, so it needs at least 2 rows. Use k=1.")
     candidates = np.unique(np.minimum(CANDIDATES, nobs - 1))
-    averager = Averager(training, outputs)
+    averager = Averager(training, outputs, family)
     shares = training.row_weights / training.row_weights.sum()
 
     def errors(near: Neighbourhood) -> PooledLoss:
         rows, owners = index.distinct.rows_of(near.queries)
         near, y = near.without_self(), outputs.take(rows, axis=1)
         weights = shares[rows], None if training.freq is None else training.freq[rows]
-        residuals = (y - averager.mean_of_others(near, k, rows, owners) for k in candidates)
-        return PooledLoss.stacked([PooledLoss.of(each**2, *weights) for each in residuals])
+        means = (averager.mean_of_others(near, k, rows, owners) for k in candidates)
+        return PooledLoss.stacked([PooledLoss.of(family.deviance(y, m), *weights) for m in means])
 
     batches = index.search(index.distinct.points, int(candidates[-1]) + 1, averager.masses, errors)
     return _paths(candidates, reduce(add, batches))
 
 
 def trace_paths_by_fold(
-    training: Training, block: Block, in_time: TimeFolds | None
+    training: Training, block: Block, in_time: TimeFolds | None, family: Family
 ) -> list[KnnPath]:
     """The same for the outputs of the training block, forward in time or on whole clusters."""
     folds = in_time(block) if in_time else KeyFolds.of_clusters(BlockRows(block))(block.labels[0])
@@ -69,13 +70,13 @@ def trace_paths_by_fold(
             block.take(np.flatnonzero(rows)) for rows in (before(folds, fold), folds == fold)
         )
         part, weights = Training.of(rest, training.options), training.row_weights[folds == fold]
-        averager, queries = Averager(part, rest.y), Distinct.among(part.space.locate(held))
+        averager, queries = Averager(part, rest.y, family), Distinct.among(part.space.locate(held))
         ks = np.minimum(candidates, part.nobs)  # The earliest rows may be fewer than k.
 
         def sums(near: Neighbourhood) -> Floats:
             rows, owners = queries.rows_of(near.queries)
-            residuals = (held.y[:, rows] - averager.mean(near, k)[:, owners] for k in ks)
-            return np.transpose([each**2 @ weights[rows] for each in residuals])
+            y, means = held.y[:, rows], (averager.mean(near, k)[:, owners] for k in ks)
+            return np.transpose([family.deviance(y, each) @ weights[rows] for each in means])
 
         batches = part.index.search(queries.points, int(ks[-1]), averager.masses, sums)
         return np.sum(batches, axis=0) / weights.sum(), weights.sum()

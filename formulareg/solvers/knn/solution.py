@@ -10,6 +10,7 @@ import numpy as np
 from formulareg.errors import DataError
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import GAUSSIAN, Family
 from formulareg.numerics.folds import TimeFolds
 from formulareg.numerics.rows import Rows
 from formulareg.solvers.knn.distinct import Distinct
@@ -103,7 +104,7 @@ class KnnSolution(PlainData, Solution):
 
     @cached_property
     def _averager(self) -> Averager:
-        return Averager(self.training, self.y[None])
+        return Averager(self.training, self.y[None], self.family)
 
     @cached_property
     def _training_predictions(self) -> Floats:
@@ -124,9 +125,15 @@ class KnnSolution(PlainData, Solution):
         return predictions
 
 
-def solve(rows: Rows, options: KnnOptions | None = None) -> list[KnnSolution]:
+def solve(
+    rows: Rows, options: KnnOptions | None = None, family: Family = GAUSSIAN
+) -> list[KnnSolution]:
     """Keep the rows as points, for each output. Only choosing k needs a search."""
     options = options or KnnOptions()
+    if rows.layout.offset and not family.is_linear:
+        raise DataError(
+            "A share of neighbours has no link, so it takes no offset. Remove that term."
+        )
     if isinstance(options.k, int) and options.k > rows.nobs:
         raise DataError(
             f"k={options.k:,} is more than the number of usable rows, {rows.nobs:,}. "
@@ -135,16 +142,20 @@ def solve(rows: Rows, options: KnnOptions | None = None) -> list[KnnSolution]:
     block = rows.take(slice(None))
     training, outputs = Training.of(block, options), block.y.copy()
     if isinstance(options.k, int):
-        return [KnnSolution(training=training, y=y, k=options.k) for y in outputs]
+        return [KnnSolution(family=family, training=training, y=y, k=options.k) for y in outputs]
     if (in_time := TimeFolds.of(rows)) or block.labels:
-        paths = trace_paths_by_fold(training, block, in_time)
+        paths = trace_paths_by_fold(training, block, in_time, family)
         error = "error on later rows" if in_time else "error on held-out clusters"
     else:
-        paths, error = trace_paths(training, outputs), "leave-one-out error"
-    return [_chosen(training, y, path, error) for y, path in zip(outputs, paths, strict=True)]
+        paths, error = trace_paths(training, outputs, family), "leave-one-out error"
+    return [
+        _chosen(training, y, path, error, family) for y, path in zip(outputs, paths, strict=True)
+    ]
 
 
-def _chosen(training: Training, y: Floats, path: KnnPath, error: str) -> KnnSolution:
+def _chosen(
+    training: Training, y: Floats, path: KnnPath, error: str, family: Family
+) -> KnnSolution:
     k = path.best(y)
     notes = [
         f"k = {k} has the least {error} of {len(path.k)} values from 1 to "
@@ -152,4 +163,4 @@ def _chosen(training: Training, y: Floats, path: KnnPath, error: str) -> KnnSolu
     ]
     if k == CANDIDATES[-1] < training.nobs - 1:
         notes.append("It is the largest value tried: a larger k may do better.")
-    return KnnSolution(training=training, y=y, k=k, path=path, notes=tuple(notes))
+    return KnnSolution(family=family, training=training, y=y, k=k, path=path, notes=tuple(notes))

@@ -10,6 +10,7 @@ import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import GAUSSIAN, Family
 from formulareg.solvers.knn.index import Index
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
 from formulareg.solvers.knn.options import KnnOptions
@@ -65,7 +66,8 @@ class Training(PlainData):
 class Averager:
     """Σ share·w·y / Σ share·w over neighbourhoods, for the outputs y (t, n)."""
 
-    def __init__(self, training: Training, y: Floats) -> None:
+    def __init__(self, training: Training, y: Floats, family: Family = GAUSSIAN) -> None:
+        self.bounds = None if family.is_linear else family.bounds
         self.training, self.y, self.distinct = training, y, training.index.distinct
         weighted = y if training.weights is None else training.weights * y
         # (u, 2 + t) Σf, Σw and Σwy at each distinct point.
@@ -74,7 +76,7 @@ class Averager:
     def mean(self, near: Neighbourhood, k: int) -> Floats:
         """(t, m) The prediction at each query."""
         totals = near.totals(near.shares(k, self.training.options.weighting))
-        return totals[1:] / totals[0]
+        return self._ratios(totals)
 
     def mean_of_others(self, near: Neighbourhood, k: int, rows: Ints, owners: Ints) -> Floats:
         """(t, len(rows)) The prediction for each training row when one copy of it is left out.
@@ -85,7 +87,12 @@ class Averager:
         own = near.points[: len(shares)] == near.queries
         totals = near.totals(shares * ~own).take(owners, axis=1)
         totals += (shares * own).sum(axis=0)[owners] * self._companions.take(rows, axis=1)
-        return totals[1:] / totals[0]
+        return self._ratios(totals)
+
+    def _ratios(self, totals: Floats) -> Floats:
+        """Rounding must not take a share past one."""
+        means = totals[1:] / totals[0]
+        return means if self.bounds is None else means.clip(*self.bounds)
 
     @cached_property
     def _companions(self) -> Floats:

@@ -4,6 +4,7 @@ A row's key is a hash of a mixture of its columns. With few distinct keys, the r
 out in the order of their keys, so the folds are even and identical rows are spread over them.
 With many, the key alone picks the fold, and identical rows stay together. Where rows have
 clusters, those are the keys, and always stay whole. Where they have times, folds are runs of them.
+The keys of a rare outcome are dealt out apart, so that every training part has some.
 """
 
 from __future__ import annotations
@@ -12,40 +13,59 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.blocks import Block, concatenate
-from formulareg.numerics.folds import FOLDS, MOST_DEALT, KeyFolds, TimeFolds, scrambled
+from formulareg.numerics.blocks import Block
+from formulareg.numerics.families import Family
+from formulareg.numerics.folds import (
+    FOLDS,
+    MOST_DEALT,
+    KeyFolds,
+    TimeFolds,
+    dealt_in_turn,
+    scrambled,
+)
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import Rows
-from formulareg.solvers.penalised.sums import Summer, summer
 
 # Keys and summaries are rounded so coarsely that the order of a sum almost never shows.
 KEY_STEPS, SUMMARY_STEPS = 2.0**28 / math.e, 2.0**16 / math.e
+RARE = 20  # Chance does not put an outcome in one fold if more keys than this have it.
 
 KeyCounts = tuple[np.ndarray, Floats] | None  # Ascending keys and their counts, unless too many.
-Split = Callable[[Block], Iterator[Block]]  # A block's rows in each fold.
+ByRow = Callable[[Block], np.ndarray]
 
 
-def fold_sums(rows: Rows, basis: Basis, in_time: TimeFolds | None) -> list[Any]:
-    """The sums of each fold that has rows, for rows with one output.
+@dataclass(frozen=True, eq=False)
+class Folding:
+    held: ByRow  # (k, m) The share of each row that each fold holds.
+    forward: bool = False  # Whether a fold is predicted from those before it alone.
 
-    Three passes, of which the second ends early where there are many distinct rows.
-    """
-    split: Split
-    if in_time is not None:
-        split = partial(_by_time, in_time)
-    elif rows.head().labels:
-        split = partial(_by_cluster, KeyFolds.of_clusters(rows))
-    else:
-        keys = _Keys.for_rows(rows, basis)
-        tally = rows.reduce(partial(_tally, keys), _merge_tallies)
-        split = partial(_by_key, keys, None if tally is None else (tally[0], _deal(tally[1])))
-    sums = rows.reduce(partial(_fold_sums, summer(rows, basis), split), _merge_sums)
-    return [sums[fold] for fold in sorted(sums)]
+    @classmethod
+    def of(cls, rows: Rows, basis: Basis, family: Family) -> Folding:
+        """For rows with one output. Two passes, of which the second may end early."""
+        if (in_time := TimeFolds.of(rows)) is not None:
+            return cls(partial(_by_time, in_time), forward=True)
+        keys: ByRow
+        if clustered := bool(rows.head().labels):
+            folds, keys = KeyFolds.of_clusters(rows), _cluster_keys
+            held = partial(_by_cluster, folds)
+            count = np.inf if folds.hashes is None else len(folds.hashes)
+        else:
+            keys = _Keys.for_rows(rows, basis).of
+            tally = rows.reduce(partial(_tally, keys), _merge_tallies)
+            held = partial(_by_key, keys, None if tally is None else (tally[0], _deal(tally[1])))
+            count = np.inf if tally is None else tally[1].sum()
+        if family.is_linear or count <= FOLDS:  # Then each is a fold.
+            return cls(held)
+        both = rows.total(partial(_outcomes, keys, family), _merge_outcomes)
+        rare = min(filter(None, both), key=lambda each: len(each[0]), default=None)
+        if rare is None or not len(rare[0]):
+            return cls(held)
+        counts = np.ones(len(rare[0])) if clustered else rare[1]
+        return cls(partial(_with_rare, held, keys, rare[0], _deal(counts)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,81 +116,66 @@ def _merge_summaries(a: tuple[Floats, ...], b: tuple[Floats, ...]) -> tuple[Floa
     return np.minimum(a[0], b[0]), np.maximum(a[1], b[1]), a[2] + b[2]
 
 
-def _tally(keys: _Keys, blocks: Iterator[Block]) -> KeyCounts:
+def _tally(keys: ByRow, blocks: Iterator[Block]) -> KeyCounts:
     tally: KeyCounts = np.empty(0, dtype=np.uint64), np.empty(0)
     for block in blocks:
-        counts = block.copies
-        tally = _merge_tallies(tally, (keys.of(block), counts))
-        if tally is None:
+        if (tally := _merge_tallies(tally, (keys(block), block.copies))) is None:
             break
     return tally
 
 
-def _merge_tallies(a: KeyCounts, b: KeyCounts) -> KeyCounts:
+def _merge_tallies(a: KeyCounts, b: KeyCounts, most: int = MOST_DEALT) -> KeyCounts:
     if a is None or b is None:
         return None
     keys, places = np.unique(np.concatenate([a[0], b[0]]), return_inverse=True)
-    if len(keys) > MOST_DEALT:
+    if len(keys) > most:
         return None
     return keys, np.bincount(places, np.concatenate([a[1], b[1]])).astype(float)
 
 
+def _outcomes(keys: ByRow, family: Family, block: Block) -> list[KeyCounts]:
+    """The rows above the response's lower bound, and those below its upper, if they are rare."""
+    hashes, sides, none = (
+        keys(block),
+        family.sides(block.y[0]),
+        (np.empty(0, np.uint64), np.empty(0)),
+    )
+    outcomes = [(hashes[rows], block.copies[rows]) for rows in (sides > -1, sides < 1)]
+    return [_merge_tallies(none, each, RARE) for each in outcomes]
+
+
+def _merge_outcomes(a: list[KeyCounts], b: list[KeyCounts]) -> list[KeyCounts]:
+    return [_merge_tallies(*pair, RARE) for pair in zip(a, b, strict=True)]
+
+
 def _deal(counts: Floats) -> Floats:
-    """(FOLDS, d) The share of each key's rows that each fold gets when they are dealt in turn."""
-    ends = np.append(0, np.cumsum(counts))
-    return np.diff(np.ceil((ends - np.arange(FOLDS)[:, None]) / FOLDS), axis=1) / counts
+    """(FOLDS, d) The share of each key's rows that each fold gets."""
+    return dealt_in_turn(counts) / counts
 
 
-def _fold_sums(sum_up: Summer, split: Split, blocks: Iterator[Block]) -> dict[int, Any]:
-    sums: dict[int, Any] = {}
-    waiting: list[list[Block]] = [[] for _ in range(FOLDS + 1)]
-
-    def flush(fold: int) -> None:
-        _merge_sums(sums, {fold: sum_up([concatenate(waiting[fold])])})
-        waiting[fold].clear()
-
-    for block in blocks:
-        for fold, part in enumerate(split(block)):
-            if len(part):
-                waiting[fold].append(part)
-            # Products of a tenth of a block would cost more to add up than to compute.
-            if sum(map(len, waiting[fold])) >= block.layout.block_rows // 2:
-                flush(fold)
-    for fold in range(FOLDS + 1):
-        if waiting[fold]:
-            flush(fold)
-    return sums
+def _cluster_keys(block: Block) -> np.ndarray:
+    return scrambled(block.labels[0])
 
 
-def _by_time(folds: TimeFolds, block: Block) -> Iterator[Block]:
-    return _split(block, folds(block))
+def _by_time(folds: TimeFolds, block: Block) -> np.ndarray:
+    return folds(block) == np.arange(FOLDS + 1)[:, None]
 
 
-def _by_cluster(folds: KeyFolds, block: Block) -> Iterator[Block]:
-    return _split(block, folds(block.labels[0]))
+def _by_cluster(folds: KeyFolds, block: Block) -> np.ndarray:
+    return folds(block.labels[0]) == np.arange(FOLDS)[:, None]
 
 
-def _by_key(keys: _Keys, dealt: KeyCounts, block: Block) -> Iterator[Block]:
+def _by_key(keys: ByRow, dealt: KeyCounts, block: Block) -> np.ndarray:
     """`dealt` has every key and its share in each fold, unless there are too many."""
-    hashes = keys.of(block)
+    hashes = keys(block)
     if dealt is None:
-        return _split(block, (hashes % np.uint64(FOLDS)).astype(np.uint8))
-    return _spread(block, dealt[1].take(dealt[0].searchsorted(hashes), axis=1, mode="clip"))
+        return (hashes % np.uint64(FOLDS)).astype(np.uint8) == np.arange(FOLDS, dtype=np.uint8)[
+            :, None
+        ]
+    return dealt[1].take(dealt[0].searchsorted(hashes), axis=1, mode="clip")
 
 
-def _split(block: Block, folds: np.ndarray) -> Iterator[Block]:
-    return (block.take((folds == fold).nonzero()[0]) for fold in range(folds.max() + 1))
-
-
-def _spread(block: Block, shares: Floats) -> Iterator[Block]:
-    for share in shares:
-        rows = share.nonzero()[0]
-        part = block.take(rows)
-        part.weights = share[rows] if part.weights is None else share[rows] * part.weights
-        yield part
-
-
-def _merge_sums(earlier: dict[int, Any], later: dict[int, Any]) -> dict[int, Any]:
-    for fold, more in later.items():
-        earlier[fold] = earlier[fold] + more if fold in earlier else more
-    return earlier
+def _with_rare(held: ByRow, keys: ByRow, rare: np.ndarray, shares: Floats, block: Block) -> Floats:
+    hashes = keys(block)
+    places = np.minimum(rare.searchsorted(hashes), len(rare) - 1)
+    return np.where(rare[places] == hashes, shares[:, places], held(block))

@@ -1,8 +1,4 @@
-"""Lasso and elastic net: minimise b'(matrix)b/2 - b'(target) + l1·‖b‖₁ + l2·‖b‖²/2.
-
-Given the signs of b this is a linear system, so the search is over signs (Lee, Battle, Raina
-and Ng, 2007), and it ends when the KKT conditions hold.
-"""
+"""The lasso and the elastic net from cross-products."""
 
 from __future__ import annotations
 
@@ -11,63 +7,39 @@ import numpy as np
 from formulareg.errors import ConvergenceError
 from formulareg.numerics import lapack
 from formulareg.numerics.arrays import Floats, Ints
+from formulareg.solvers.penalised.quadratic import COMPILED_FROM, SparseQuadratic, extrapolated
+from formulareg.solvers.penalised.ridge import ridge
 
-# Dependent columns, such as all the dummies of a factor, can give the lasso many optima. A ridge
-# of this share of each variance picks the shortest, which no order of the columns changes.
-TIE_BREAK = 1e-8
-KKT_ROUNDING = 1e-13  # The error of a computed gradient, relative to the sum of its terms.
 SWEPT_ENOUGH = 1e-11  # Coordinate descent must get this close: well within the tie-break.
-MOST_UNBIASING = 100  # Each round shrinks the tie-break's bias by about TIE_BREAK / eigenvalue.
-COMPILED_FROM = 100  # With fewer columns, a whole path takes less time than loading numba.
 MOST_SWEEPS = 60  # By then coordinate descent has cost as much as the search over signs.
 
 
-class Net:
-    """One quadratic, to be solved at any penalty."""
-
+class Net(SparseQuadratic):
     def __init__(self, matrix: Floats, target: Floats, l1_ratio: float) -> None:
-        self.matrix, self.target, self.l1_ratio = matrix, target, l1_ratio
-        self.norms = np.sqrt(matrix.diagonal())
-        self.tie_break = TIE_BREAK * matrix.diagonal()
-        self.reach = float(np.abs(target / self.norms).max(initial=0.0))
-        self.wide = len(target) >= COMPILED_FROM
+        super().__init__(target, matrix.diagonal(), l1_ratio)
+        self.matrix, self.wide = matrix, len(target) >= COMPILED_FROM
 
-    def solve(self, penalty: float, start: Floats | None = None) -> Floats:
-        """(q,) The optimum. Centring the tie-break on the last answer removes its bias."""
-        l1, ridge = self._split(penalty)
-        coef = np.zeros(len(self.target)) if start is None else start
-        coef = self._minimise(self.target, l1, ridge, coef)
-        centre, pull = np.zeros(len(coef)), ridge - penalty * (1 - self.l1_ratio)
-        for _ in range(MOST_UNBIASING):
-            if (pull * np.abs(coef - centre) <= self._rounding(coef) / 100).all():
-                break
-            centre, coef = coef, self._minimise(self.target + pull * coef, l1, ridge, coef)
-        return coef
+    def times(self, coef: Floats) -> Floats:
+        return self.matrix @ coef
+
+    def effective(self, coef: Floats, penalty: float) -> float:
+        active = coef.nonzero()[0]
+        among_active = self.matrix.take(active, axis=0).take(active, axis=1)
+        return ridge(among_active, coef[active], penalty * (1 - self.l1_ratio))[1]
 
     def path(self, penalties: Floats) -> Floats:
-        """(s, q) The optimum, with the tie-break, at each of the falling penalties."""
         path, at = np.zeros((len(penalties), len(self.target))), 0
         while at < len(penalties):
-            start = path[at - 1]
-            if self.wide and at > 1:  # Between changes of sign the path is nearly straight.
-                ahead = (penalties[at] - penalties[at - 1]) / (
-                    penalties[at - 1] - penalties[at - 2]
-                )
-                line = start + ahead * (start - path[at - 2])
-                start = np.where(line * start > 0, line, 0.0)
-            path[at] = self._minimise(self.target, *self._split(penalties[at]), start)
+            start = (
+                extrapolated(path[:at], penalties[: at + 1]) if self.wide and at else path[at - 1]
+            )
+            path[at] = self.near(penalties[at], start)
             at += 1
             if not self.wide:
                 run = self._while_signs_hold(np.sign(path[at - 1]), penalties[at:])
                 path[at : at + len(run)] = run
                 at += len(run)
         return path
-
-    def _split(self, penalty: float) -> tuple[float, Floats]:
-        return penalty * self.l1_ratio, np.maximum(penalty * (1 - self.l1_ratio), self.tie_break)
-
-    def _rounding(self, coef: Floats) -> Floats:
-        return KKT_ROUNDING * (self.reach + np.abs(coef) @ self.norms)[..., None] * self.norms
 
     def _while_signs_hold(self, signs: Floats, penalties: Floats) -> Floats:
         """The optima at as many of the next penalties as keep these signs, solved together."""
@@ -95,8 +67,8 @@ class Net:
             raise ConvergenceError("The columns are too nearly constant to penalise. Centre them.")
         return solved
 
-    def _minimise(self, target: Floats, l1: float, ridge: Floats, start: Floats) -> Floats:
-        coef = start.copy()
+    def minimise(self, pull: Floats | float, l1: float, ridge: Floats, start: Floats) -> Floats:
+        coef, target = start.copy(), self.target + pull
         if self.wide:
             from formulareg.solvers.penalised.kernel import sweep_coordinates
 

@@ -7,6 +7,11 @@ from typing import ClassVar
 
 from formulareg.errors import DataError, check_choice, is_number
 
+TUNED = (
+    "cv",
+    "1se",
+)  # The least held-out error, or the largest penalty within its error.
+
 
 @dataclass(frozen=True)
 class _PenaltyOptions:
@@ -17,8 +22,10 @@ class _PenaltyOptions:
         check_choice("standardize", self.standardize, (True, False))
         if is_number(self.penalty, 0):
             object.__setattr__(self, "penalty", float(self.penalty))
-        elif not (isinstance(self.penalty, str) and self.penalty == "cv"):
-            raise DataError(f"penalty must be 'cv' or a number of 0 or more, not {self.penalty!r}.")
+        elif not (isinstance(self.penalty, str) and self.penalty in TUNED):
+            raise DataError(
+                f"penalty must be 'cv', '1se' or a number of 0 or more, not {self.penalty!r}."
+            )
 
 
 @dataclass(frozen=True)

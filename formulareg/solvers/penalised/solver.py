@@ -1,37 +1,49 @@
-"""Minimise Σwr²/(2Σw) + penalty·(l1_ratio·‖b‖₁ + (1 - l1_ratio)·‖b‖²/2), the intercept free."""
+"""Minimise half the mean deviance + penalty·(l1_ratio·‖b‖₁ + (1 - l1_ratio)·‖b‖²/2).
+
+The intercept is free. In least squares the first term is Σwr²/(2Σw).
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial
 from operator import add
-from typing import Any
 
 import numpy as np
 
-from formulareg import progress
-from formulareg.errors import DataError
+from formulareg.errors import ConvergenceError, DataError, SeparationError
 from formulareg.numerics.aliasing import Span
 from formulareg.numerics.arrays import Floats
-from formulareg.numerics.folds import PooledLoss, TimeFolds
-from formulareg.numerics.gram import Basis
-from formulareg.numerics.rows import Rows
-from formulareg.solvers import least_squares
-from formulareg.solvers.penalised.folds import fold_sums
-from formulareg.solvers.penalised.lasso import Net
+from formulareg.numerics.blocks import concatenate
+from formulareg.numerics.families import GAUSSIAN, Family, NegativeBinomial, theta_of
+from formulareg.numerics.folds import PooledLoss
+from formulareg.numerics.gram import MAX_DIRECT_COLUMNS, Basis
+from formulareg.numerics.rows import BlockRows, Rows
+from formulareg.solvers import glm, least_squares
+from formulareg.solvers.penalised.few_rows import WideFits
+from formulareg.solvers.penalised.fits import Fits
+from formulareg.solvers.penalised.folds import Folding
 from formulareg.solvers.penalised.options import Options
-from formulareg.solvers.penalised.problem import Problem, Standardiser, with_ones
-from formulareg.solvers.penalised.ridge import ridge, ridge_from_root, ridge_path
-from formulareg.solvers.penalised.sums import summer
+from formulareg.solvers.penalised.parts import Samples
+from formulareg.solvers.penalised.problem import Standardiser, with_ones
+from formulareg.solvers.penalised.quadratic import COMPILED_FROM
+from formulareg.solvers.penalised.squares import ProductFits, Products, fold_sums
+from formulareg.solvers.penalised.tall import TallFits
 from formulareg.solvers.solution import LinearSolution
+from formulareg.solvers.theta import theta_at
 
 MOST_TUNED_COLUMNS = 4_000  # The cross-products of ten folds then take 1.3 GB.
+MOST_WIDE_CELLS = 100_000_000  # Rows times columns. A fit holds about five such tables: 4 GB.
+COLUMNS_A_ROW = 4  # From here even a narrow design is solved on its rows, which keeps its rank.
 GRID_POINTS = 100
 # Powers of ten that the grid spans. It goes further while the error is still falling at its end.
 NET_DECADES, RIDGE_DECADES = (3, 6, 10), (8, 12)
 RIDGE_TOP = 1e3  # Times the largest variance: a penalty that leaves almost nothing of any slope.
 STILL_FALLING = 1e-4  # The share of the error that the last step of the grid must have saved.
-SAME_ERROR = 1e-10  # Errors this close, relative to the largest, differ by rounding.
+SAME_ERROR = 1e-10  # Errors this close, relative to the first, differ by rounding.
+SAME_THETA, MOST_THETAS = 1e-9, 200
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,29 +51,62 @@ class PenalisedSolution(LinearSolution):
     penalty: float
     l1_ratio: float
     effective_params: float  # The trace of the hat matrix, less the intercept.
-    # The path, which only penalty="cv" computes.
+    # The path, which only tuning computes.
     penalties: Floats | None = None  # (s,) Falling.
     path_coef: Floats | None = None  # (s, p)
-    cv_mse: Floats | None = None  # (s,)
+    cv_mse: Floats | None = None  # (s,) With a family, the mean deviance.
     cv_mse_se: Floats | None = None  # (s,)
 
 
-def solve(rows: Rows, options: Options) -> list[PenalisedSolution]:
-    """One pass for a given penalty. Choosing it takes three for each output."""
-    outputs, intercept = range(rows.layout.outputs), rows.layout.intercept
-    if isinstance(options.penalty, str):
-        return [_tune(rows.output(output), options) for output in outputs]
+def solve(rows: Rows, options: Options, family: Family = GAUSSIAN) -> list[PenalisedSolution]:
+    """Least squares takes one pass for a given penalty, and three for each output to choose it."""
+    outputs, tuned = range(rows.layout.outputs), isinstance(options.penalty, str)
     if options.penalty == 0:
-        return [_unpenalised(fit, options, intercept) for fit in least_squares.solve(rows)]
-    rows = with_ones(rows)
-    basis = Basis.for_rows(rows, absorb=False)
-    sums = rows.reduce(summer(rows, basis), add)
-    posers = (Standardiser(basis, output, intercept, options.standardize) for output in outputs)
-    return [_fit(poser, poser.pose(sums), options.penalty, options.l1_ratio) for poser in posers]
+        fits = least_squares.solve(rows) if family.is_linear else glm.solve(rows, None, family)
+        return [_unpenalised(fit, options, rows.layout.intercept) for fit in fits]
+    if _is_wide(rows, tuned):
+        return rows.on_worker(partial(_solve_wide, rows, options, family))
+    if tuned or not family.is_linear:
+        return [_solved(rows.output(output), options, family, False) for output in outputs]
+    intercept, rows = rows.layout.intercept, with_ones(rows)
+    basis = Basis.of_first_rows(rows)
+    sums = [rows.reduce(partial(Products.of, basis), add)]
+    each = (Standardiser(basis, output, intercept, options.standardize) for output in outputs)
+    return [_fitted(ProductFits(sums, False, s, options.l1_ratio), options, family) for s in each]
+
+
+def _is_wide(rows: Rows, tuned: bool) -> bool:
+    """Whether to work on the rows themselves, and not on their cross-products."""
+    width, most = rows.layout.width, MOST_TUNED_COLUMNS if tuned else MAX_DIRECT_COLUMNS
+    if not rows.in_memory and width <= most:
+        return False
+    size = rows.size
+    if size * (1 if width >= COMPILED_FROM else COLUMNS_A_ROW) < width <= MOST_WIDE_CELLS / size:
+        return True
+    if width > most:
+        remedy = "Give the penalty as a number, or merge" if tuned else "Merge"
+        raise DataError(
+            f"The design has {size:,} rows and {width:,} columns. A {'tuned ' * tuned}penalised "
+            f"fit takes at most {most:,} columns, or fewer rows than columns and "
+            f"{MOST_WIDE_CELLS:,} cells. {remedy} rare levels, or use fewer columns."
+        )
+    return False
+
+
+def _solve_wide(rows: Rows, options: Options, family: Family) -> list[PenalisedSolution]:
+    block = concatenate(list(rows.blocks()))
+    rows = BlockRows(block, len(block))
+    return [_solved(rows.output(each), options, family, True) for each in range(len(block.y))]
 
 
 def _unpenalised(fit: LinearSolution, options: Options, intercept: bool) -> PenalisedSolution:
+    if isinstance(fit, glm.GlmSolution) and fit.separation is not None:
+        raise SeparationError(
+            "There is separation, so without a penalty some coefficients have no finite estimate. "
+            "Give a penalty above zero, or use method='glm', which names them."
+        )
     return PenalisedSolution(
+        family=fit.family,
         coef=fit.coef,
         coef_remainder=fit.coef_remainder,
         span=fit.span,
@@ -71,99 +116,102 @@ def _unpenalised(fit: LinearSolution, options: Options, intercept: bool) -> Pena
     )
 
 
-def _fit(
-    poser: Standardiser,
-    problem: Problem,
-    penalty: float,
-    l1_ratio: float,
-    start: Floats | None = None,
+def _solved(rows: Rows, options: Options, family: Family, wide: bool) -> PenalisedSolution:
+    """For rows with one output."""
+    padded = with_ones(rows)
+    basis = Basis.of_first_rows(padded)
+    standardiser = Standardiser(basis, 0, rows.layout.intercept, options.standardize)
+    folding = Folding.of(padded, basis, family) if isinstance(options.penalty, str) else None
+    if family.is_linear and folding and not wide:
+        folds = fold_sums(padded, basis, folding)
+        fits = ProductFits(folds, folding.forward, standardiser, options.l1_ratio)
+        return _fitted(fits, options, family)
+    kind, samples = WideFits if wide else TallFits, Samples(padded, standardiser, folding)
+
+    def fits_of(family: Family) -> Fits:
+        return kind(samples, family, options.l1_ratio)
+
+    if isinstance(family, NegativeBinomial) and family.theta is None:
+        return _with_theta(rows, fits_of, options, family)
+    return _fitted(fits_of(family), options, family)
+
+
+def _with_theta(
+    rows: Rows, fits_of: Callable[[Family], Fits], options: Options, family: NegativeBinomial
 ) -> PenalisedSolution:
-    if l1_ratio == 0 and problem.rooted:
-        (scaled,), (effective,) = ridge_from_root(problem.moments, np.array([penalty]))
-    elif l1_ratio == 0:
-        scaled, effective = ridge(problem.matrix, problem.target, penalty)
-    else:
-        scaled = Net(problem.matrix, problem.target, l1_ratio).solve(penalty, start)
-        active = scaled.nonzero()[0]
-        among_active = problem.matrix.take(active, axis=0).take(active, axis=1)
-        effective = ridge(among_active, scaled[active], penalty * (1 - l1_ratio))[1]
-    coef = poser.coefficients(problem, scaled[None])[0]
+    """Fit theta and the coefficients in turn.
+
+    Deviances are on one scale only for one theta, so tuning holds it at that of a first tuning.
+    """
+    family = replace(family, theta=1.0)
+    found = tuned = _fitted(fits_of(family), options, family)
+    if found.penalties is not None:
+        family = replace(family, theta=theta_at(rows, found.coef))
+        found = tuned = _fitted(fits_of(family), options, family)
+    for _ in range(MOST_THETAS):
+        last, family = theta_of(family), replace(family, theta=theta_at(rows, found.coef))
+        if math.isclose(1 / last, 1 / theta_of(family), rel_tol=SAME_THETA, abs_tol=1e-12):
+            fitted = ("family", "coef", "effective_params")
+            return replace(tuned, **{name: getattr(found, name) for name in fitted})
+        found = _fitted(fits_of(family), replace(options, penalty=tuned.penalty), family)
+    raise ConvergenceError("theta did not converge. Pass it, or use family='quasipoisson'.")
+
+
+def _fitted(fits: Fits, options: Options, family: Family) -> PenalisedSolution:
+    """At the given penalty, or at the largest with a cross-validated error near the least."""
+    if not isinstance(options.penalty, str):
+        return _at(fits, options.penalty, None, options, family)
+    for decades in NET_DECADES if options.l1_ratio else RIDGE_DECADES:
+        penalties = _grid(fits, options.l1_ratio, decades)
+        trial = fits.trial(penalties, 10.0**-decades)
+        if not len(trial.weights):
+            raise DataError(
+                f"penalty={options.penalty!r} needs at least 2 rows, and training parts in which "
+                "the outcome varies. Give the penalty as a number."
+            )
+        with np.errstate(invalid="ignore", over="ignore"):  # A held-out mean may be impossible.
+            pooled = PooledLoss.of(
+                trial.losses.T / trial.weights, trial.weights / trial.weights.sum()
+            )
+            errors, spreads = pooled.mean, pooled.standard_error
+        best = int(np.argmax(errors <= errors.min() + SAME_ERROR * errors[0]))
+        if best < len(errors) - 1 or errors[-1] >= (1 - STILL_FALLING) * errors[-2]:
+            break
+    if options.penalty == "1se":
+        best = int(np.argmax(errors <= errors[best] + np.nan_to_num(spreads[best])))
+    return replace(
+        _at(fits, float(penalties[best]), trial.path[best], options, family),
+        penalties=penalties[: len(errors)],
+        path_coef=fits.coefficients(trial.path),
+        cv_mse=errors,
+        cv_mse_se=spreads,
+    )
+
+
+def _at(
+    fits: Fits, penalty: float, start: Floats | None, options: Options, family: Family
+) -> PenalisedSolution:
+    scaled, effective = fits.fit(penalty, start)
+    (coef,) = fits.coefficients(scaled[None])
     return PenalisedSolution(
+        family=family,
         coef=coef,
         span=Span(np.zeros(len(coef), dtype=bool)),
         penalty=penalty,
-        l1_ratio=l1_ratio,
+        l1_ratio=options.l1_ratio,
         effective_params=float(effective),
     )
 
 
-def _tune(rows: Rows, options: Options) -> PenalisedSolution:
-    """Fit at the largest of the penalties with the least cross-validated error."""
-    layout, l1_ratio = rows.layout, options.l1_ratio
-    if layout.width > MOST_TUNED_COLUMNS:
-        raise DataError(
-            f"The design has {layout.width:,} columns, and penalty='cv' takes at most "
-            f"{MOST_TUNED_COLUMNS:,}. Give the penalty as a number, or merge rare levels."
-        )
-    rows = with_ones(rows)
-    basis = Basis.for_rows(rows, absorb=False)
-    poser = Standardiser(basis, 0, layout.intercept, options.standardize)
-    in_time = TimeFolds.of(rows)
-    folds = fold_sums(rows, basis, in_time)
-    if len(folds) < 2:
-        raise DataError("penalty='cv' needs at least 2 rows. Give the penalty as a number.")
-    whole = poser.pose(reduce(add, folds))
-    for decades in NET_DECADES if l1_ratio else RIDGE_DECADES:
-        penalties = _grid(whole, l1_ratio, decades)
-        mse, mse_se = _cross_validate(poser, folds, penalties, l1_ratio, in_time is not None)
-        best = int(np.argmax(mse <= mse.min() + SAME_ERROR * mse.max()))
-        if best < len(mse) - 1 or mse[-1] >= (1 - STILL_FALLING) * mse[-2]:
-            break
-    path = _path(whole, penalties, l1_ratio)
-    return replace(
-        _fit(poser, whole, float(penalties[best]), l1_ratio, path[best]),
-        penalties=penalties,
-        path_coef=poser.coefficients(whole, path),
-        cv_mse=mse,
-        cv_mse_se=mse_se,
-    )
-
-
-def _grid(problem: Problem, l1_ratio: float, decades: int) -> Floats:
+def _grid(fits: Fits, l1_ratio: float, decades: int) -> Floats:
     """Falling penalties, from one that leaves no slope."""
-    variances = problem.variances
-    if not problem.target.any():
+    gradient, variances = fits.at_null()
+    if not gradient.any():
         top = 1.0
     elif l1_ratio:
-        top = np.abs(problem.target).max() / l1_ratio
+        top = np.abs(gradient).max() / l1_ratio
     else:
         top = RIDGE_TOP * variances.max()
     # Columns on smaller scales need smaller penalties before they are let in.
     uneven = np.log10(variances.max() / variances.min()) if len(variances) else 0.0
     return top * np.logspace(0, -decades - uneven / (2 if l1_ratio == 1 else 1), GRID_POINTS)
-
-
-def _path(problem: Problem, penalties: Floats, l1_ratio: float) -> Floats:
-    if l1_ratio == 0 and problem.rooted:
-        return ridge_from_root(problem.moments, penalties)[0]
-    if l1_ratio == 0:
-        return ridge_path(problem.matrix, problem.target, penalties)
-    return Net(problem.matrix, problem.target, l1_ratio).path(penalties)
-
-
-def _cross_validate(
-    poser: Standardiser, folds: list[Any], penalties: Floats, l1_ratio: float, forward: bool
-) -> tuple[Floats, Floats]:
-    """The held-out Σwr²/Σw at each penalty, and its standard error between folds."""
-    held = list(enumerate(folds))[forward:]
-    errors = np.empty((len(held), len(penalties)))
-    with progress.bar("Choosing the penalty", len(held), "fold") as advance:
-        for error, (at, fold) in zip(errors, held, strict=True):
-            # Subtracting the fold from the whole would leave rounding where a column is absent.
-            training = poser.pose(reduce(add, folds[:at] + ([] if forward else folds[at + 1 :])))
-            path = _path(training, penalties, l1_ratio)
-            error[:] = poser.squared_errors(training, path, fold) / fold.weight
-            advance()
-    weights = np.array([fold.weight for _, fold in held])
-    pooled = PooledLoss.of(errors.T, weights / weights.sum())
-    return pooled.mean, pooled.standard_error
