@@ -63,7 +63,7 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     fixed = FixedEffects.of(within, found.equations, rank, mixture, remaining)
     separated = separated and replace(separated, cells=cells)
     return Maximum(
-        likelihood.family, coef, None, point, span, separated, theta_error, fixed, within
+        likelihood.family, coef, None, point, span, remaining, separated, theta_error, fixed, within
     )
 
 
