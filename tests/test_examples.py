@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from sklearn.model_selection import train_test_split
+from statsmodels.datasets import anes96
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 LESSONS = sorted(EXAMPLES.glob("[0-9]*.py"))
@@ -60,6 +61,10 @@ def expected(lesson, data):
             return ["chooses sales ~ TV + radio.", "lets in TV, then radio"]
         case 13:
             return ["misses the true 0.05. The instrumented interval", "holds the true 0.05."]
+        case 14:
+            peer = smf.logit("vote ~ selfLR + age + income", anes96.load_pandas().data).fit(disp=0)
+            slope = peer.get_margeff().margeff[0]
+            return [f"odds by {np.exp(peer.params.selfLR):.2f}.", f"adds {slope:.3f} to"]
 
 
 @pytest.mark.parametrize("source", ["simulated", "advertising"])
@@ -73,7 +78,8 @@ def test_lesson(script, source, request, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(script), *arguments])
     runpy.run_path(str(script), run_name="__main__")
     printed = " ".join(capsys.readouterr().out.split())
-    assert printed.startswith("Data: 200 simulated") == (source == "simulated")
+    if "advertising()" in script.read_text(encoding="utf-8"):
+        assert printed.startswith("Data: 200 simulated") == (source == "simulated")
     for phrase in expected(int(script.name[:2]), data):
         assert phrase in printed
     promised = set(re.findall(r"\w+\.png", script.read_text(encoding="utf-8")))

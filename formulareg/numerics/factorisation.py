@@ -259,7 +259,7 @@ class RankCheck:
                 lift = dependences.cleared(lift)
                 levels = None if levels is None else dependences.cleared(levels)
             mask[dependences.aliased] = True
-        unevenness = self.gram.weight / self.gram.lightest
+        unevenness = float(self.gram.weight) / float(self.gram.lightest)
         return Factorisation(
             basis=basis,
             gram=self.gram,

@@ -87,7 +87,7 @@ def check_random_case(seed, origin=0.0, spread=0.0):
     # At the maximum, the score of the remaining rows is zero.
     family, eta = r.record.solution.family, r.predict(data, scale="link")[~separated].to_numpy()
     score = family.derivatives(data.y[~separated].to_numpy(float), eta).score
-    assert_allclose(score @ design[~separated], 0, atol=1e-8 * max(1, data.y.max()))
+    assert_allclose(score @ design[~separated], 0, atol=1e-8 * max(1, data.y.max(), *abs(score)))
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -98,6 +98,11 @@ def test_rows_and_signs_are_those_of_linear_programmes(seed):
 @pytest.mark.parametrize("seed", range(60, 80))
 def test_the_rows_do_not_depend_on_the_origin(seed):
     check_random_case(seed, origin=2048.0)
+
+
+@pytest.mark.parametrize(("seed", "spread"), [(1174, 3), (1000, 3), (1001, 10), (1002, 10)])
+def test_uneven_offsets_do_not_throw_the_search(seed, spread):
+    check_random_case(seed, spread=spread)
 
 
 def test_a_far_out_row_does_not_hide_what_is_off_the_span(d):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,9 @@ from formulareg.solvers.glm.newton import Point, iterates, working_block
 CONVERGED_IF_SMALL, CONVERGED_IF_LARGE = 1e-20, 1e-13
 # A decrement this small that keeps this share of itself is not falling as Newton's should.
 STALL_BELOW, STALL_SHARE = 1e-2, 0.1
+STUCK = 1e-3  # Of the fall that a step promised. Vanished information can spoil it so.
+# Where the deviance is flat, a step may go anywhere and be hard to undo. So |η| grows by steps.
+GROWTH, FREE_REACH = 2.0, 50.0
 DEVIANCE_ROUNDING = 1e-12
 MOST_STARTS = 30
 MOST_HELD_CELLS = 125_000_000  # 1 GB.
@@ -34,6 +37,7 @@ class Quadratic(Point):
     closest: float  # The least of those terms among the rows whose response is at a bound.
     noise: float  # The decrement that the rounding of the predictor alone may give.
     cancellation: float  # By how much the terms of the predictor exceed its natural scale.
+    furthest: float = field(default=0.0, kw_only=True)  # The largest |η|.
 
     @property
     def converged(self) -> bool:
@@ -57,11 +61,13 @@ class Sums:
     weight: float = 0.0
     closest: float = np.inf
     squares: Floats | float = 0.0  # Of each column, where the cross-products do not tell them.
+    furthest: float = 0.0
 
     def __add__(self, other: Sums) -> Sums:
         closest = min(self.closest, other.closest)
-        squares = self.squares + other.squares
-        return Sums(self.deviance + other.deviance, self.weight + other.weight, closest, squares)
+        squares, furthest = self.squares + other.squares, max(self.furthest, other.furthest)
+        deviance, weight = self.deviance + other.deviance, self.weight + other.weight
+        return Sums(deviance, weight, closest, squares, furthest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +90,7 @@ class Likelihood:
                 w, squares = block.w, working.y[0] ** 2 * working.w
                 sums.deviance += float(w @ self.family.deviance_at(y, eta))
                 sums.weight += w.sum()
+                sums.furthest = max(sums.furthest, np.abs(eta).max())
                 if not squares.min() >= sums.closest:
                     at_bound = (self.family.sides(y) != 0) & (w > 0)
                     sums.closest = squares.min(initial=sums.closest, where=at_bound)
@@ -124,21 +131,28 @@ class Likelihood:
         rounding = DEVIANCE_ROUNDING * size + 2 * np.sqrt(noise) * np.sqrt(size)
         return Quadratic(
             coef, deviance, step, decrement, rounding, factorisation, pearson, sums.closest, noise,
-            float(np.sqrt(terms / natural)),
+            float(np.sqrt(terms / natural)), furthest=sums.furthest,
         )  # fmt: skip
 
     def climb(self, point: Quadratic, patient: bool = False) -> Quadratic:
         """Newton's method, until it converges or, unless it is `patient`, slows as if separated."""
 
         def evaluate(coef: Floats, last: Quadratic) -> Quadratic | None:
-            return self.at(coef, last.factorisation.basis, last.objective + last.rounding)
+            with np.errstate(over="ignore"):
+                trial = self.at(coef, last.factorisation.basis, last.objective + last.rounding)
+            wild = trial and trial.furthest > GROWTH * last.furthest + FREE_REACH
+            return None if wild else trial
 
-        small, last = STALL_BELOW * point.objective / point.factorisation.gram.size, np.inf
+        small, last = STALL_BELOW * point.objective / point.factorisation.gram.size, None
         for point in iterates(point, evaluate):  # noqa: B020
-            slow = STALL_SHARE * last < point.decrement < small and not patient
-            if point.converged or (slow and point.closest < point.decrement * 4):
+            if point.converged:
                 break
-            last = point.decrement
+            if last and not patient and point.closest < 4 * point.decrement:
+                slow = STALL_SHARE * last.decrement < point.decrement < small
+                stuck = last.objective - point.objective + last.rounding < STUCK * last.decrement
+                if slow or stuck:
+                    break
+            last = point
         return point
 
     def start(self, basis: Basis) -> Quadratic:
