@@ -55,7 +55,7 @@ class Result(Summarised, Generic[Solved]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.record,)
 
-    def __getitem__(self, response: str) -> Self:
+    def __getitem__(self, response: object) -> Self:
         """This result, under the name of its response, as with several outputs."""
         if response != self.response:
             raise KeyError(f"The response is {self.response!r}, not {response!r}.")

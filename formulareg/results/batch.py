@@ -55,14 +55,15 @@ class Batch:
         """Those that follow from the moments, (G,) or (p, G), under the names of a result."""
         solved, width = self.solved, self.schema.layout.width
         with np.errstate(all="ignore"):
-            df, mse = solved.nobs - width, solved.ssr / solved.weight
+            nobs = np.rint(solved.nobs).astype(int)
+            df, mse = nobs - width, solved.ssr / solved.weight
             errors = standard_errors(solved.inverse_diagonal * (solved.ssr / df))
             figures = {"params": solved.coef, "bse": errors, "tvalues": solved.coef / errors}
-            figures |= {"nobs": solved.nobs, "df_resid": df, "ssr": solved.ssr}
+            figures |= {"nobs": nobs, "df_resid": df, "ssr": solved.ssr}
             figures |= {"scale": solved.ssr / df, "mse": mse, "rmse": np.sqrt(mse)}
             if self.schema.layout.intercept:
                 figures["rsquared"] = 1 - solved.ssr / solved.tss
-                figures["rsquared_adj"] = 1 - solved.ssr / solved.tss * (solved.nobs - 1) / df
+                figures["rsquared_adj"] = 1 - solved.ssr / solved.tss * (nobs - 1) / df
         return {name: values[..., solved.sound] for name, values in figures.items()}
 
     @property

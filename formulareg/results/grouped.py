@@ -287,7 +287,8 @@ class Grouped(Several):
         own = {fits.groups.keys[at]: of_member(member) for at, member in fits.apart.items()}
         if values.ndim == 1:
             everything[list(fits.apart)] = list(own.values())
-            return pd.Series(everything, labels.view())
+            counts = values.dtype.kind == "i" and not fits.failed
+            return pd.Series(everything, labels.view(), int if counts else float)
         terms = self._schema.design.names.view()
         if own:
             others = joined("", own, labelled(own, labels.names))
