@@ -392,7 +392,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
     if not isinstance(found, saved.ByGroup):
         return _joined(found)
     made = {number: _joined(each) for number, each in found.fits.items()}
-    model = next(iter(made.values())).model.with_fields(by=found.by)
+    model = next(iter(made.values())).model.with_fields(formula=found.formula, by=found.by)
     fits = GroupFits(model, found.groups, None, None, made, found.failed)
     return cast(AnyResult, Grouped(fits, found.notes))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -146,5 +146,8 @@ class AnyResult(
         fixed_effects = AbsorbedResult.fixed_effects
         rsquared_within = AbsorbedResult.rsquared_within
         first_stage = InstrumentedResult.first_stage
+        failed: dict[Any, str]  # Of a fit by group.
+
+        def __iter__(self) -> Iterator[Any]: ...
 
         def instrument_tests(self) -> pd.DataFrame: ...

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
@@ -17,14 +16,14 @@ from formulareg.design.groups import Groups
 from formulareg.design.prediction import NO_ROLES, batches
 from formulareg.design.schema import Schema
 from formulareg.design.training import Inputs, training_rows, without_empty_levels
-from formulareg.errors import FormularegError, quietly
+from formulareg.errors import FormularegError, quietly, warn
 from formulareg.formula.transforms import Polynomial
 from formulareg.inference.uncertainty import standard_errors
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.tails import t_critical, t_two_sided
 from formulareg.solvers import by_group
-from formulareg.solvers.by_group import GroupMoments, GroupSolutions
+from formulareg.solvers.by_group import GroupMoments, GroupSolutions, suits
 from formulareg.sources import Table
 
 
@@ -39,16 +38,23 @@ class Batch:
     @classmethod
     def of(cls, inputs: Inputs, groups: Groups) -> Batch | None:
         """None unless some group's own fit would be the same. Its own fit also words any fault."""
-        with suppress(FormularegError), quietly():
-            rows = training_rows(inputs)
-            if _alike_in_any_group(rows.schema) and by_group.suits(rows.layout, len(groups)):
+        held = quietly()
+        try:
+            with held:
+                rows = training_rows(inputs)
+                if not (_alike_in_any_group(rows.schema) and suits(rows.layout, len(groups))):
+                    return None
                 moments = _moments(rows, groups)
                 if (narrower := without_empty_levels(rows)) is not None:
                     rows, moments = narrower, _moments(narrower, groups)
-                solved = by_group.solve(moments, rows.layout.intercept)
-                if solved.sound.any() and not remarks.cautions(rows, None):
-                    return cls(rows.schema, solved, tuple(remarks.notes(inputs.formula, rows)))
-        return None
+        except FormularegError:
+            return None
+        solved = by_group.solve(moments, rows.layout.intercept)
+        if not solved.sound.any() or remarks.cautions(rows, None):
+            return None
+        for message in held.messages:
+            warn(message)
+        return cls(rows.schema, solved, tuple(remarks.notes(inputs.formula, rows)))
 
     @cached_property
     def figures(self) -> dict[str, Floats]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from formulareg.design.stream import StreamRows
 from formulareg.design.timing import stepped
 from formulareg.design.training import Inputs
 from formulareg.errors import DataError, FormularegError, listing, quietly, warn
+from formulareg.formula.spelling import STRING, written
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.recipe import Recipe
 from formulareg.results.base import Result
@@ -28,6 +30,8 @@ from formulareg.sources.frames import DictSource
 
 MOST_HELD_CELLS = 10_000_000  # Streamed groups are read this much at a time, in a pass for each.
 MOST_REMARKS = 6  # Different messages of the groups, in notes or warnings.
+
+_DOT = re.compile(rf"{STRING}|`[^`]*`|(?<![\w.)\]`])\.(?![\w.])")  # Or what may hide one.
 
 Member = Result[Any] | Several
 Outcome = tuple[Member | FormularegError, list[str]]  # With its warnings.
@@ -119,11 +123,11 @@ class GroupFits(Mapping[Any, Member]):
     def mapped(self, change: Callable[[Any], Member]) -> GroupFits:
         numbers = list(self.numbers.values())
         made = dict(zip(numbers, map(change, self.members(numbers)), strict=True))
-        model = made[numbers[0]].model.with_fields(by=self.model.by)
+        model = made[numbers[0]].model.with_fields(formula=self.model.formula, by=self.model.by)
         return replace(self, model=model, batch=None, made=made)
 
     def failures(self) -> list[str]:
-        reasons = self.remarks({at: [reason] for at, reason in self.failed.items()})
+        reasons = self.remarks({at: why.splitlines()[:1] for at, why in self.failed.items()})
         count = f"{len(self.failed):,} of {len(self.groups):,} groups"
         return [f"{count} could not be fitted, and are NaN. {' '.join(reasons)}"] * bool(reasons)
 
@@ -165,7 +169,7 @@ class GroupFits(Mapping[Any, Member]):
         return rows_by_group(self.groups.numbers(self.training.table))
 
     def _outcomes(self, numbers: list[int]) -> Iterator[tuple[int, Outcome]]:
-        inputs, groups, model = self.training, self.groups, self.model.with_fields(by=None)
+        inputs, groups, model = self.training, self.groups, _for_one_group(self.model)
         if inputs.table is not None:
             for number in numbers:
                 yield number, _outcome(model, inputs, groups, number, self._rows[number])
@@ -180,6 +184,13 @@ class GroupFits(Mapping[Any, Member]):
                 if not isinstance(outcome, FormularegError):
                     outcome = _with_data(outcome, _streamed(outcome, inputs, groups, number))
                 yield number, (outcome, warnings)
+
+
+def _for_one_group(model: Recipe[Any]) -> Recipe[Any]:
+    """The model without `by`, whose columns stay out of any "."."""
+    others = f"(. - {' - '.join(map(written, model.groups))})"
+    formula = _DOT.sub(lambda found: others if found[0] == "." else found[0], model.formula)
+    return model.with_fields(formula=formula, by=None)
 
 
 def columns_of(inputs: Inputs) -> list[str]:

@@ -44,7 +44,7 @@ def _spread(result: Several) -> Report:
 
     linear, sections, notes = hasattr(result.first, "params"), [], []
     params = result.params if linear else None
-    fit = {"Rows": result.nobs, "R²": result.rsquared, "RMSE": result.rmse}
+    fit = {"Rows": result.nobs, "R²": result.rsquared.round(12) + 0.0, "RMSE": result.rmse}
     for place, key in enumerate(result.predicted or [None]):
         own = slice(place, None, len(result.predicted) or 1)
         prefix, named = "" if key is None else f"{key}: ", {}

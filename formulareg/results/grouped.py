@@ -16,17 +16,18 @@ from formulareg import plotting, saved
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.prediction import Predictor, require_row_wise
 from formulareg.design.schema import Schema
-from formulareg.errors import DataError, check_alpha, check_choice, listing, warn
+from formulareg.errors import DataError, check_choice, listing, warn
 from formulareg.numerics.arrays import Floats
 from formulareg.recipe import Recipe
 from formulareg.report.document import Report
 from formulareg.results import predicting
 from formulareg.results.base import Result, ScoredScale
+from formulareg.results.batch_tables import BatchTables
 from formulareg.results.group_fits import GroupFits, columns_of
 from formulareg.results.group_summary import summary
 from formulareg.results.routing import Responses, RoutedPredictor, RoutedScores, Router, for_scoring
 from formulareg.results.scoring import Predictions
-from formulareg.results.several import Several, joined, labelled, singles, spelled
+from formulareg.results.several import Several, key_parts, labelled, singles, spelled
 from formulareg.sources import Source, Table
 
 MOST_CURVES = 10  # The colours in matplotlib's cycle.
@@ -43,13 +44,8 @@ class Grouped(Several):
         vars(self).update({} if notes is None else {"notes": notes})
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or (batch := self._results.batch) is None:
-            return super().__getattr__(name)
-        if name == "pvalues" or name in batch.figures:
-            return self._with_batch(
-                batch.pvalues if name == "pvalues" else batch.figures[name],
-                lambda member: getattr(member, name),
-            )
+        if not name.startswith("_") and self._tables and self._tables.has(name):
+            return self._tables.figure(name)
         return super().__getattr__(name)
 
     def __getitem__(self, key: Any) -> Any:
@@ -99,33 +95,13 @@ class Grouped(Several):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each group's lower and upper bounds, in the columns 0 and 1 under its name."""
-        if self._results.batch is None:
-            return super().__getattr__("conf_int")(alpha)
-        lower, upper = self._bounds(alpha)
-        count, keys = len(self.labels), ((*_parts(k), side) for k in self.labels for side in (0, 1))
-        values = np.stack([lower, upper], axis=-1).reshape(len(lower), 2 * count)
-        return pd.DataFrame(values, lower.index, labelled(keys, [*self.labels.names, None]))
+        return (self._tables.conf_int if self._tables else super().__getattr__("conf_int"))(alpha)
 
-    def tidy(self, *arguments: Any, **keywords: Any) -> pd.DataFrame:
+    def tidy(self, alpha: float = 0.05, **others: Any) -> pd.DataFrame:
         """Each group's table, one under the other."""
-        fits, alpha = self._results, arguments[0] if arguments else keywords.get("alpha", 0.05)
-        if fits.batch is None or arguments[1:] or keywords.keys() - {"alpha"}:
-            return super().__getattr__("tidy")(*arguments, **keywords)
-        check_alpha(alpha)
-        figures, terms = fits.batch.figures, fits.batch.schema.design.names
-        values = [figures["params"], figures["bse"], figures["tvalues"], fits.batch.pvalues]
-        values = [each.T.ravel() for each in (*values, *fits.batch.bounds(alpha))]
-        names = ["estimate", "std_error", "statistic", "pvalue", "lower", "upper"]
-        numbers = fits.batched.nonzero()[0]
-        index = pd.Index(np.tile(terms, len(numbers)), name="term")
-        tables = [pd.DataFrame(dict(zip(names, values, strict=True)), index)]
-        tables += [member.tidy(alpha) for member in fits.apart.values()]
-        sizes = [len(terms)] * len(numbers) + list(map(len, tables[1:]))
-        owners = np.repeat([*numbers, *fits.apart], sizes)
-        table = pd.concat(tables).iloc[order := np.argsort(owners, kind="stable")]
-        index = self.labels[owners[order]].to_frame(index=False)
-        index.insert(index.shape[1], "term", table.index, allow_duplicates=True)
-        return table.set_axis(pd.MultiIndex.from_frame(index))
+        if self._tables and not others:
+            return self._tables.tidy(alpha)
+        return super().__getattr__("tidy")(alpha, **others)
 
     def evaluate(self, test: Any, unseen: str = "raise", scale: str = "response") -> Any:
         """The errors of `predict` over all these rows. A group's own result gives its own."""
@@ -148,7 +124,12 @@ class Grouped(Several):
         numbers = list(fits.numbers.values())
         members = zip(numbers, fits.members(numbers), strict=True)
         own = {at: saved.Fit(m.model, [r.completed() for r in singles(m)]) for at, m in members}
-        saved.save(saved.ByGroup(fits.model.by, fits.groups, own, fits.failed, self.notes), path)
+        saved.save(
+            saved.ByGroup(
+                fits.model.formula, fits.model.by, fits.groups, own, fits.failed, self.notes
+            ),
+            path,
+        )
 
     # For the rest of the package.
 
@@ -158,7 +139,7 @@ class Grouped(Several):
         if not self.predicted:
             return labelled(groups.keys, groups.columns)
         inner = self[next(iter(self))].labels
-        keys = ((*_parts(key), each) for key in groups.keys for each in inner)
+        keys = ((*key_parts(key), each) for key in groups.keys for each in inner)
         return labelled(keys, [*groups.columns, inner.name])
 
     @property
@@ -171,7 +152,7 @@ class Grouped(Several):
         members: dict[Any, Any] = dict(zip(fits, fits.members(fits.numbers.values()), strict=True))
         if not self.predicted:
             return members
-        return {(*_parts(key), each): m[each] for key, m in members.items() for each in m}
+        return {(*key_parts(key), each): m[each] for key, m in members.items() for each in m}
 
     def mapped(self, change: Callable[[Any], Any]) -> Grouped:
         return Grouped(self._results.mapped(change))
@@ -279,33 +260,10 @@ class Grouped(Several):
                     "coefficients have another reference."
                 )
 
-    def _with_batch(self, values: Floats, of_member: Callable[[Any], Any]) -> Any:
-        """The batch's values, (G,) or (p, G), among those of the groups that were fitted apart."""
-        fits, labels = self._results, self.labels
-        everything = np.full((*values.shape[:-1], len(labels)), np.nan)
-        everything[..., fits.batched] = values
-        own = {fits.groups.keys[at]: of_member(member) for at, member in fits.apart.items()}
-        if values.ndim == 1:
-            everything[list(fits.apart)] = list(own.values())
-            counts = values.dtype.kind == "i" and not fits.failed
-            return pd.Series(everything, labels.view(), int if counts else float)
-        terms = self._schema.design.names.view()
-        if own:
-            others = joined("", own, labelled(own, labels.names))
-            terms = terms.append(others.index.difference(terms, sort=False))
-            everything = np.pad(
-                everything, [(0, len(terms) - len(values)), (0, 0)], constant_values=np.nan
-            )
-            everything[:, list(fits.apart)] = others.reindex(terms)
-        return pd.DataFrame(everything, terms, labels.view())
-
-    def _bounds(self, alpha: float) -> list[pd.DataFrame]:
-        check_alpha(alpha)
-        assert self._results.batch is not None
-        return [
-            self._with_batch(values, lambda member, side=side: member.conf_int(alpha)[side])  # type: ignore[misc]
-            for side, values in enumerate(self._results.batch.bounds(alpha))
-        ]
+    @property
+    def _tables(self) -> BatchTables | None:
+        fits = self._results
+        return None if fits.batch is None else BatchTables(fits, fits.batch, self.labels)
 
     def _by_row(self, chosen: Callable[[Predictions], Floats]) -> Any:
         parts = [
@@ -328,7 +286,3 @@ class Grouped(Several):
 
 def _as_it_is(schema: Schema) -> Schema:
     return schema
-
-
-def _parts(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)

@@ -151,7 +151,8 @@ class _FamilyScores:
         y = np.asarray(frame.values[record.response].data)[used]
         w = np.ones(len(y)) if frame.weights is None else frame.weights[used]
         means = scores.predictions[record.output, used]
-        lost, missed = family.deviance(y, means), (family.at_bound(means) & (means != y)).sum()
+        lost = scores.losses[record.output, used]  # Groups may differ in their family's parameter.
+        missed = (family.at_bound(means) & (means != y)).sum()
         if not isinstance(family, Binomial):
             return cls(np.array([w @ lost, 0, missed]), None)
         return cls(np.array([w @ lost, w @ log_losses(y, lost), missed]), Outcomes.of(y, means, w))

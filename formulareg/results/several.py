@@ -264,8 +264,12 @@ def named_singles(result: Result[Any] | Several) -> dict[str, Result[Any]]:
     return {spelled(key): each for key, each in leaves.items()}
 
 
+def key_parts(key: object) -> tuple[object, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
 def spelled(key: object) -> str:
-    return ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+    return ", ".join(map(str, key_parts(key)))
 
 
 def several(model: Recipe[Any], results: Sequence[Result[Any]]) -> Any:

@@ -23,7 +23,7 @@ from formulareg.saved.records import FIGURES
 from formulareg.saved.values import Decoder, Encoder, Unsavable
 
 _BY_ROW = (*WEIGHTS, "cluster")  # Settings that may hold a value for each row.
-_OF_GROUPS = ("by", "groups", "failed", "notes")
+_OF_GROUPS = ("formula", "by", "groups", "failed", "notes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,7 @@ class Fit:
 class ByGroup:
     """`fits` and `failed`, which has the reasons, are by the number of the group."""
 
+    formula: str
     by: str | tuple[str, ...] | None
     groups: Groups
     fits: dict[int, Fit]

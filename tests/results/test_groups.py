@@ -203,6 +203,8 @@ def test_several_columns_and_the_dot():
     assert_allclose(r["east", "b"].params, r.params["east", "b"])
     assert_allclose(r.predict(d)[own.index], fr.fit("y ~ x", own).predict(own))
     assert r.tidy().index.names == ["g", "f", "term"] and len(str(r).splitlines()) < 20
+    numbered = DATA[["y", "x", "n"]]
+    assert fr.validate(fr.fit("y ~ .", numbered, by="n")[2], numbered[numbered.n == 2]).ok
     assert b"do not keep" not in pickle.dumps(fr.fit("y ~ x", d.assign(s="do not keep"), by="g"))
 
 
@@ -255,12 +257,22 @@ def test_reports_and_plots():
     assert fr.table(r).header == ["", "east", "north", "south"]
     for key, line in zip(r, r.plot_fit("x", at={"f": "b"}).lines, strict=True):
         assert_allclose(line.get_ydata(), r[key].predict({"x": line.get_xdata(), "f": "b"}))
+    held = r.plot_fit("x")
+    level = held.get_title().partition("f = ")[2][0]
+    for key, line in zip(r, held.lines, strict=True):
+        assert_allclose(line.get_ydata(), r[key].predict({"x": line.get_xdata(), "f": level}))
     assert_allclose(r.plot_coefficients().axes[-1].lines[0].get_ydata(), r.params.loc["x"])
     many = fr.fit("y ~ z", table(3000).assign(g=np.arange(3000) % 300), by="g")
     assert len(str(many).splitlines()) < 20 and len(many.plot_fit().lines) == 10
     with pytest.raises(fr.DataError, match="300 figures"):
         many.plot()
     plt.close("all")
+
+
+def test_each_group_is_scored_under_its_own_dispersion():
+    d = DATA.dropna().assign(count=lambda d: d["count"] * np.where(d.g == "east", 9, 4))
+    r = fr.fit("count ~ x", d, by="g", family="negative_binomial")
+    assert r.evaluate(d).deviance == approx(r.deviance.sum() / len(d))
 
 
 def test_clear_errors():
