@@ -275,6 +275,15 @@ def test_each_group_is_scored_under_its_own_dispersion():
     assert r.evaluate(d).deviance == approx(r.deviance.sum() / len(d))
 
 
+@pytest.mark.parametrize("settings", [{}, {"method": "ridge", "penalty": 0.1}])
+def test_the_original_scale_and_prediction_intervals(settings):
+    r, rows = fr.fit("log(w) ~ x", DATA, by="g", **settings), NEW[NEW.g == "east"]
+    own = fr.fit("log(w) ~ x", DATA[DATA.g == "east"], **settings)
+    asked = {"interval": "prediction", "scale": "original"}
+    assert_frame_equal(r.predict(rows, **asked), own.predict(rows, **asked))
+    assert_allclose(r.evaluate(rows, scale="original"), own.evaluate(rows, scale="original"))
+
+
 def test_clear_errors():
     for by in (DATA.g, [], ["g", "g"], 3):
         with pytest.raises(fr.DataError, match="by= takes a column's name"):
