@@ -122,7 +122,7 @@ class Probit(ProbabilityLink):
 
     def derivatives(self, eta: Floats) -> tuple[Floats, Floats]:
         density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
-        return density, -eta * density
+        return density, -np.where(density > 0, eta, 0) * density  # A separated row's is infinite.
 
     def logs(self, eta: Floats) -> tuple[Floats, Floats]:
         return special.log_ndtr(eta), special.log_ndtr(-eta)
