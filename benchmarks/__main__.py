@@ -1,9 +1,18 @@
-"""Time formulareg beside its peers: python -m benchmarks [words in a job's name]."""
+"""Time formulareg beside its peers.
+
+python -m benchmarks            # The headline jobs, in under five minutes.
+python -m benchmarks KNN LAD    # Every job whose name or section has one of these words.
+python -m benchmarks all        # Everything, in about an hour.
+
+The peers come with `pip install -e ".[bench]"` and `pip install --no-deps adelie`, which
+asks for an older numpy than it needs.
+"""
 
 import sys
 import warnings
 
 from benchmarks import (
+    familiar,
     glm,
     groups,
     growth,
@@ -19,6 +28,7 @@ from benchmarks.timing import report
 
 SECTIONS = {
     "Headline jobs": headline.jobs,
+    "Beside statsmodels, scikit-learn and pyfixest": familiar.jobs,
     "Every method and function, at three sizes": sizes.jobs,
     "Other ways in": interfaces.jobs,
     "The other methods through those ways": methods.jobs,
@@ -31,12 +41,13 @@ SECTIONS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers warn of much, such as stopping at a given epoch.
-    words = sys.argv[1:]
+    words, failures = sys.argv[1:] or ["Headline"], 0
 
     def wanted(*names):
-        return not words or any(word in name for word in words for name in names)
+        return "all" in words or any(word in name for word in words for name in names)
 
     for title, jobs in SECTIONS.items():
-        report(title, [job for job in jobs() if wanted(title, job.name)])
+        failures += report(title, [job for job in jobs() if wanted(title, job.name)])
     if wanted("Growth"):
         growth.report()
+    sys.exit(f"Jobs that could not be timed: {failures}." if failures else 0)

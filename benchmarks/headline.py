@@ -1,223 +1,151 @@
-"""The jobs with goals of their own. Each goes from a DataFrame to the answer."""
+"""The headline jobs, each from a table and a formula to the answer, beside its fastest peers.
 
-import itertools
-import subprocess
-import sys
+Every job first checks that the answers agree.
+"""
+
 from functools import partial
 
 import numpy as np
 import pandas as pd
-import pyfixest
-import statsmodels.formula.api as smf
-from sklearn.linear_model import LassoCV, LinearRegression, SGDRegressor
-from sklearn.model_selection import KFold, cross_val_predict
-from sklearn.neighbors import KNeighborsRegressor
 
 import formulareg as fr
+from benchmarks import familiar, glm, groups, interfaces, mixed, panels
 from benchmarks.data import errors, formula, names, numeric, with_factor
-from benchmarks.timing import Job
+from benchmarks.timing import Job, agreeing
 
 MILLION = 1_000_000
 
 
-def least_squares(frame, text):
-    return {
-        "ours": lambda: errors(fr.fit(text, frame)),
-        "statsmodels": lambda: errors(smf.ols(text, frame).fit()),
-    }
+def least_squares(rows, columns):
+    import polars as pl
+    import polars_ds
+
+    frame = numeric(rows, columns)
+    table, x, text = pl.from_pandas(frame), names(columns), formula(columns)
+
+    def peer():
+        return table.select(polars_ds.lin_reg_report(*x, target="y", add_bias=True).alias("fit"))
+
+    theirs = peer().unnest("fit")["beta", "std_err"].to_numpy().T  # Its intercept comes last.
+    np.testing.assert_allclose(errors(fr.fit(text, frame)), np.roll(theirs, 1, axis=1), atol=1e-9)
+    return {"ours": lambda: errors(fr.fit(text, frame)), "polars-ds": peer}
 
 
-def unseen_formula():
-    frame, numbers = numeric(200, 3), itertools.count()
+def beside_fereg(levels, our_terms="", their_terms="", cluster=None):
+    import fereg
 
-    def fresh():
-        name = f"v{next(numbers)}"
-        return f"y ~ {name} + x1 + x2", frame.rename(columns={"x0": name})
+    frame, text = with_factor(numeric(MILLION, 3), "id", levels, text=False), formula(3)
+    vcov = {"CRV1": cluster} if cluster else "iid"
 
-    return {
-        "ours": (fresh, lambda given: errors(fr.fit(*given))),
-        "statsmodels": (fresh, lambda given: errors(smf.ols(*given).fit())),
-    }
+    def ours():
+        return [each[names(3)] for each in errors(fr.fit(text + our_terms, frame, cluster=cluster))]
 
+    def peer():
+        fit = fereg.feols(text + their_terms, frame, vcov)
+        return [each[names(3)] for each in (fit.coef(), fit.se())]
 
-def one_row(frame, text):
-    ours, theirs, row = fr.fit(text, frame), smf.ols(text, frame).fit(), frame.iloc[:1]
-    return {"ours": lambda: ours.predict(row), "statsmodels": lambda: theirs.predict(row)}
+    return agreeing({"ours": ours, "fereg": peer}, 1e-9)
 
 
-def tall(frame, weights=None, columns=20):
-    sample_weight = None if weights is None else frame[weights]
-    return {
-        "ours": lambda: errors(fr.fit(formula(columns), frame, weights=weights)),
-        "scikit-learn": lambda: LinearRegression().fit(
-            frame[names(columns)], frame.y, sample_weight
-        ),
-    }
+def tuned_lasso(rows, columns, peer):
+    """Ten folds and a hundred penalties. The folds differ, so we check at the peer's penalty."""
+    rng = np.random.default_rng(0)
+    x = np.asfortranarray(rng.normal(size=(rows, columns)))
+    y = x[:, :20] @ rng.normal(size=20) + rng.normal(size=rows)
+    frame = pd.DataFrame(x, columns=names(columns)).assign(y=y)
+    ours = partial(fr.fit, "y ~ .", frame, "lasso", standardize=False)
+
+    def sklearn():
+        from sklearn.linear_model import LassoCV
+
+        fit = LassoCV(cv=10).fit(x, y)
+        return fit.alpha_, fit.coef_
+
+    def adelie():
+        import adelie
+
+        model, quiet = adelie.glm.gaussian(y), {"progress_bar": False}
+        tuned = adelie.cv_grpnet(x, model, n_folds=10, min_ratio=0.01, seed=0, **quiet)
+        path = tuned.fit(x, model, **quiet)
+        return path.lmdas[-1], path.betas[-1].toarray()[0]
+
+    call = {"scikit-learn": sklearn, "adelie": adelie}[peer]
+    penalty, coef = call()
+    np.testing.assert_allclose(ours(penalty=penalty).params.iloc[1:], coef, atol=5e-3)
+    return {"ours": lambda: ours().params, peer: call}
 
 
-def collinear(gap):
-    frame = numeric(MILLION, 20)
-    return tall(frame.assign(x5=frame.x4 + gap * frame.x5))
+def knn(rows, columns, count, peer):
+    frame, queries, x = numeric(rows, columns), numeric(count, columns, 1), names(columns)
+
+    def ours():
+        return fr.fit(formula(columns), frame, "knn", standardize=False).predict(queries)
+
+    def pykdtree():
+        from pykdtree.kdtree import KDTree
+
+        return KDTree(np.ascontiguousarray(frame[x])).query(np.ascontiguousarray(queries[x]), 5)
+
+    def faiss():
+        import faiss
+
+        return faiss.knn(*(np.ascontiguousarray(t[x], np.float32) for t in (queries, frame)), 5)
+
+    def theirs():
+        _, nearest = {"pykdtree": pykdtree, "faiss": faiss}[peer]()
+        return frame.y.to_numpy()[nearest].mean(axis=1)
+
+    assert np.isclose(ours(), theirs()).mean() > 0.999  # In float32, faiss swaps a few near ties.
+    return {"ours": ours, peer: theirs}
 
 
-def fixest(frame, ours, theirs, settings=None, vcov="iid"):
-    return {
-        "ours": lambda: errors(fr.fit(ours, frame, **settings or {})),
-        "pyfixest": lambda: pyfixest.feols(theirs, frame, vcov=vcov).se(),
-    }
+def csv_file(rows):
+    return agreeing(interfaces.beside_reading("csv", rows), 1e-9)
 
 
-def text_factors():
-    frame = with_factor(with_factor(numeric(MILLION, 3), "a", 50), "b", 10)
-    return fixest(frame, "y ~ x0 * b + x1 * x2 + a", "y ~ x0 * b + x1 * x2 | a")
+def lad(rows):
+    return agreeing(familiar.lad(numeric(rows, 10)), 1e-3)  # statsmodels approximates.
 
 
-def many_levels():
-    frame = with_factor(numeric(MILLION, 3), "id", 5000, text=False)
-    return fixest(frame, formula(3) + " + C(id)", formula(3) + " | id")
+def stochastic():
+    calls = familiar.stochastic(numeric(MILLION, 20), formula(20), familiar.dummies)
+    slopes = calls["ours"]().iloc[1:], calls["scikit-learn"]().coef_
+    np.testing.assert_allclose(*slopes, atol=0.05)  # Neither has converged.
+    return calls
 
 
-def lad(frame, text=None):
-    text = text or formula(10)
-    return {
-        "ours": lambda: fr.fit(text, frame, "lad").params,
-        "statsmodels": lambda: smf.quantreg(text, frame).fit().params,
-    }
-
-
-def knn_peer(rows):
-    """On all cores, except where starting them would cost more than the job."""
-    return KNeighborsRegressor(n_jobs=-1 if rows > 5000 else None)
-
-
-def knn(frame, queries, columns):
-    text, x, peer = formula(columns), names(columns), knn_peer(len(frame))
-    return {
-        "ours": lambda: fr.fit(text, frame, "knn", standardize=False).predict(queries),
-        "scikit-learn": lambda: peer.fit(frame[x], frame.y).predict(queries[x]),
-    }
-
-
-def stochastic(frame, text, encode):
-    return {
-        "ours": lambda: fr.fit(text, frame, "gd", batch_size=1, epochs=5, tol=None).params,
-        "scikit-learn": lambda: SGDRegressor(max_iter=5, tol=None).fit(encode(frame), frame.y),
-    }
-
-
-def robust(frame, cluster):
-    text = formula(10)
-    ours = {"cluster": "id"} if cluster else {"cov_type": "HC3"}
-    theirs = {"cov_type": "cluster", "cov_kwds": {"groups": frame.id}} if cluster else ours
-    return fixest(frame, text, text, ours, {"CRV1": "id"} if cluster else "HC3") | {
-        "statsmodels": lambda: smf.ols(text, frame).fit(**theirs).bse
-    }
-
-
-def cross_validation(frame, columns):
-    folds = KFold(10, shuffle=True, random_state=0)
-    return {
-        "ours": lambda: fr.cross_validate(formula(columns), frame).mse,
-        "scikit-learn": lambda: cross_val_predict(
-            LinearRegression(), frame[names(columns)], frame.y, cv=folds
-        ),
-    }
-
-
-def tuned_lasso(frame, columns):
-    return {
-        "ours": lambda: fr.fit(formula(columns), frame, "lasso").params,
-        "scikit-learn": lambda: LassoCV(cv=10).fit(frame[names(columns)], frame.y),
-    }
-
-
-def spline_by_factor():
-    frame = with_factor(numeric(300_000, 2), "g", 5)
-    return least_squares(
-        frame.assign(x1=frame.x1.mask(frame.index % 20 == 0)), "y ~ bs(x0, df=6) * g + x1"
-    )
-
-
-def summary(frame, text):
-    return {
-        "ours": lambda: str(fr.fit(text, frame).summary()),
-        "statsmodels": lambda: str(smf.ols(text, frame).fit().summary()),
-    }
-
-
-def importing():
-    def importer(module):
-        return partial(subprocess.run, [sys.executable, "-c", f"import {module}"], check=True)
-
-    return {"ours": importer("formulareg"), "statsmodels": importer("statsmodels.formula.api")}
-
-
-def _dummies(frame):
-    return pd.get_dummies(frame.drop(columns=["y", "w"]), dtype=float)
-
-
-def _clustered():
-    return with_factor(numeric(MILLION, 10), "id", 1000, text=False)
+def cross_validation():
+    frame = numeric(200_000, 20)
+    calls = familiar.cross_validation(frame, 20)
+    np.testing.assert_allclose(calls["ours"](), np.mean((calls["scikit-learn"]() - frame.y) ** 2))
+    return calls
 
 
 def jobs():
-    mixed = with_factor(numeric(200, 2), "g", 3), "y ~ x0 * x1 + C(g)"
+    panel = [
+        Job(f"1M rows, absorbed and clustered: {name}", partial(panels.calls, text), goal)
+        for name, (text, goal) in panels.CASES.items()
+    ]
     return [
-        Job(
-            "OLS, 200 × 3, `params` and `bse`",
-            lambda: least_squares(numeric(200, 3), formula(3)),
-            10,
-        ),
-        Job("The same, a formula not seen before", unseen_formula, 3),
-        Job("OLS, 200 rows, an interaction and a text factor", partial(least_squares, *mixed), 10),
-        Job("Predict one row", lambda: one_row(numeric(200, 3), formula(3)), 15),
-        Job("Predict one row, an interaction and a text factor", partial(one_row, *mixed), 15),
-        Job("OLS, 1M × 20 (168 MB), with errors", lambda: tall(numeric(MILLION, 20)), 5),
-        Job("WLS, 1M × 20 (176 MB), with errors", lambda: tall(numeric(MILLION, 20), "w"), 5),
-        Job("OLS, 1M × 20, two columns 1e-6 apart", partial(collinear, 1e-6), 1),
-        Job("OLS, 1M × 20, two columns 1e-9 apart", partial(collinear, 1e-9), 1),
-        Job("OLS, 1M, text factors of 50 and 10 levels, interactions (61 MB)", text_factors, 10),
-        Job("OLS, 1M, `C(id)` of 5,000 levels (40 MB)", many_levels, 4),
-        Job("LAD, 1M × 10", lambda: lad(numeric(MILLION, 10)), 20),
-        Job("LAD, 5,000 × 10", lambda: lad(numeric(5000, 10)), 4),
-        Job("LAD, 200k × 10, whole numbers with ties", lambda: lad(np.round(numeric(200_000, 10)))),
-        Job(
-            "LAD, 200k, a factor of 20 levels",
-            lambda: lad(with_factor(numeric(200_000, 3), "g", 20), formula(3) + " + g"),
-        ),
-        Job(
-            "KNN, 500k × 3, fit and 100k queries",
-            lambda: knn(numeric(500_000, 3), numeric(100_000, 3, 1), 3),
-            3,
-        ),
-        Job(
-            "KNN, 50k × 20, fit and 10k queries",
-            lambda: knn(numeric(50_000, 20), numeric(10_000, 20, 1), 20),
-        ),
-        Job(
-            "Stochastic descent, 1M × 20, 5 epochs",
-            lambda: stochastic(numeric(MILLION, 20), formula(20), _dummies),
-            3,
-        ),
-        Job(
-            "Stochastic descent, 1M, a factor of 50 levels",
-            lambda: stochastic(
-                with_factor(numeric(MILLION, 5), "g", 50), formula(5) + " + g", _dummies
-            ),
-        ),
-        Job(
-            "Stochastic descent, 1M × 20, whole numbers",
-            lambda: stochastic(np.round(numeric(MILLION, 20)), formula(20), _dummies),
-        ),
-        Job("Clustered errors, 1M × 10", lambda: robust(_clustered(), cluster=True), 4),
-        Job("HC3 errors, 1M × 10", lambda: robust(_clustered(), cluster=False), 4),
-        Job(
-            "10-fold cross-validation, OLS, 200k × 20",
-            lambda: cross_validation(numeric(200_000, 20), 20),
-            10,
-        ),
-        Job("Cross-validated lasso, 200k × 50", lambda: tuned_lasso(numeric(200_000, 50), 50), 3),
-        Job("OLS, 300k, a spline by a factor, missing rows", spline_by_factor, 10),
-        Job("Fit and print the summary, 500 × 3", lambda: summary(numeric(500, 3), formula(3)), 5),
-        Job("Import", importing, 1.7),
+        Job("OLS, 200 × 3", partial(least_squares, 200, 3)),
+        Job("OLS, 20k × 5", partial(least_squares, 20_000, 5)),
+        Job("OLS, 1M × 20", partial(least_squares, MILLION, 20)),
+        Job("Clustered errors, 1M × 3", partial(beside_fereg, 1000, cluster="id")),
+        Job("1M rows, a factor of 5,000 levels", partial(beside_fereg, 5000, " + C(id)", " | id")),
+        *panel,
+        *glm.jobs(),
+        *groups.jobs(),
+        *mixed.jobs(),
+        Job("Tuned lasso, 200 × 3,000", partial(tuned_lasso, 200, 3000, "adelie")),
+        Job("Tuned lasso, 500 × 20,000", partial(tuned_lasso, 500, 20_000, "adelie")),
+        Job("Tuned lasso, 5,000 × 500", partial(tuned_lasso, 5000, 500, "scikit-learn")),
+        Job("KNN, 500k × 3, 100k queries", partial(knn, 500_000, 3, 100_000, "pykdtree")),
+        Job("KNN, 50k × 20, 10k queries", partial(knn, 50_000, 20, 10_000, "faiss")),
+        Job("LAD, 1M × 10", partial(lad, MILLION)),
+        Job("Stochastic descent, 1M × 20, 5 epochs", stochastic),
+        Job("10-fold cross-validation, OLS, 200k × 20", cross_validation),
+        Job("OLS from a CSV file, 20k rows", partial(csv_file, 20_000)),
+        Job("OLS from a CSV file, 2M rows", partial(csv_file, 2 * MILLION)),
+        Job("Predict one row", lambda: agreeing(familiar.one_row(numeric(200, 3), formula(3)))),
+        Job("Import", familiar.importing),
     ]

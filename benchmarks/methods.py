@@ -14,7 +14,7 @@ from sklearn import linear_model
 
 import formulareg as fr
 from benchmarks.data import count
-from benchmarks.headline import knn_peer
+from benchmarks.familiar import knn_peer
 from benchmarks.interfaces import FOLDER, FORMULA, file_of, frame_of, pipeline, python
 from benchmarks.sizes import SIZES
 from benchmarks.timing import Job

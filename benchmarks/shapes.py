@@ -7,7 +7,7 @@ from sklearn.linear_model import Lasso, LassoCV, LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import formulareg as fr
-from benchmarks import headline
+from benchmarks import familiar
 from benchmarks.data import errors, formula, names, numeric, with_factor
 from benchmarks.timing import Job
 
@@ -25,14 +25,14 @@ def missing_values():
 
 def row_major():
     frame = numeric(1_000_000, 20)
-    return headline.tall(
+    return familiar.tall(
         pd.DataFrame(np.ascontiguousarray(frame), columns=frame.columns, copy=False)
     )
 
 
 def crossed_factors():
     frame = with_factor(with_factor(numeric(100_000, 1), "a", 20), "b", 15)
-    return headline.fixest(frame, "y ~ a * b + x0", "y ~ x0 | a^b")
+    return familiar.fixest(frame, "y ~ a * b + x0", "y ~ x0 | a^b")
 
 
 def many_outputs():
@@ -46,7 +46,7 @@ def many_outputs():
 
 
 def knn_on(change, columns):
-    return headline.knn(
+    return familiar.knn(
         *(change(numeric(rows, columns, rows)) for rows in (200_000, 20_000)), columns
     )
 
@@ -80,12 +80,12 @@ def by_group():
 
 def two_large_factors(rows, levels):
     frame = with_factor(with_factor(numeric(rows, 3), "id", levels, False), "firm", 2000, False)
-    return headline.fixest(frame, formula(3) + " + C(id) + C(firm)", formula(3) + " | id + firm")
+    return familiar.fixest(frame, formula(3) + " + C(id) + C(firm)", formula(3) + " | id + firm")
 
 
 def half_a_million_levels():
     frame = with_factor(numeric(5_000_000, 3), "id", 500_000, text=False)
-    return headline.fixest(frame, formula(3) + " + C(id)", formula(3) + " | id")
+    return familiar.fixest(frame, formula(3) + " + C(id)", formula(3) + " | id")
 
 
 def wide(rows, columns, method, options, estimator):
@@ -105,23 +105,23 @@ def best_subset():
 def jobs():
     splines = "y ~ bs(x0, df=8) + cr(x1, df=5, constraints='center')"
     return [
-        Job("OLS, 20k × 1,000", lambda: headline.tall(numeric(20_000, 1000), columns=1000)),
-        Job("OLS, 10k × 150", lambda: headline.tall(numeric(10_000, 150), columns=150)),
+        Job("OLS, 20k × 1,000", lambda: familiar.tall(numeric(20_000, 1000), columns=1000)),
+        Job("OLS, 10k × 150", lambda: familiar.tall(numeric(10_000, 150), columns=150)),
         Job("OLS, 1M × 20, 1% of cells missing", missing_values),
         Job("OLS, 1M × 20, one row-major array", row_major),
-        Job("OLS, 500k, two splines", lambda: headline.least_squares(numeric(500_000, 2), splines)),
+        Job("OLS, 500k, two splines", lambda: familiar.least_squares(numeric(500_000, 2), splines)),
         Job("OLS, 100k, 20 levels crossed with 15", crossed_factors),
         Job("OLS, 200k × 10, 50 outputs", many_outputs),
         Job("OLS, 5M, 500,000 levels", half_a_million_levels),
         Job("OLS, 2M, 200,000 levels beside 2,000", lambda: two_large_factors(2_000_000, 200_000)),
         Job(
             "LAD, 20k, 200 dummies",
-            lambda: headline.lad(with_factor(numeric(20_000, 2), "g", 201), formula(2) + " + g"),
+            lambda: familiar.lad(with_factor(numeric(20_000, 2), "g", 201), formula(2) + " + g"),
         ),
         Job("KNN, 200k × 8 in clusters", lambda: knn_on(in_clusters, 8)),
         Job("KNN, 200k × 4 whole numbers", lambda: knn_on(np.round, 4)),
         Job("KNN, 200k × 3 and a factor", knn_with_a_factor),
-        Job("KNN, 2,000 × 20", lambda: headline.knn(numeric(2000, 20), numeric(500, 20, 1), 20)),
+        Job("KNN, 2,000 × 20", lambda: familiar.knn(numeric(2000, 20), numeric(500, 20, 1), 20)),
         Job("Ridge, 20k × 1,000", lambda: wide(20_000, 1000, "ridge", {"penalty": 0.1}, Ridge())),
         Job(
             "Lasso, 20k × 1,000", lambda: wide(20_000, 1000, "lasso", {"penalty": 0.1}, Lasso(0.1))

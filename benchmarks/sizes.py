@@ -16,7 +16,7 @@ from statsmodels.iolib.summary2 import summary_col
 from statsmodels.stats import diagnostic, outliers_influence, stattools
 
 import formulareg as fr
-from benchmarks import headline
+from benchmarks import familiar
 from benchmarks.data import count, errors, formula, names, numeric
 from benchmarks.timing import Job
 
@@ -43,7 +43,7 @@ def on_result(ours, theirs, frame):
 
 
 def least_squares(frame):
-    return headline.tall(frame, columns=5) | headline.least_squares(frame, FORMULA)
+    return familiar.tall(frame, columns=5) | familiar.least_squares(frame, FORMULA)
 
 
 def quantile(frame):
@@ -141,7 +141,7 @@ def draw(plot):
 
 
 def neighbors(frame):
-    new, peer = frame.iloc[::10], headline.knn_peer(len(frame))
+    new, peer = frame.iloc[::10], familiar.knn_peer(len(frame))
     return {
         "ours": lambda: fr.fit(FORMULA, frame, "knn", standardize=False).neighbors(new),
         "scikit-learn": lambda: peer.fit(frame[X], frame.y).kneighbors(new[X]),
@@ -182,10 +182,10 @@ ON_RESULTS = {
 }
 PREPARERS = {
     "OLS": least_squares,
-    "WLS": partial(headline.tall, weights="w", columns=5),
-    "LAD": partial(headline.lad, text=FORMULA),
+    "WLS": partial(familiar.tall, weights="w", columns=5),
+    "LAD": partial(familiar.lad, text=FORMULA),
     "Quantile, with errors": quantile,
-    "KNN, a tenth as many queries": lambda frame: headline.knn(
+    "KNN, a tenth as many queries": lambda frame: familiar.knn(
         frame, numeric(len(frame) // 10, 5, 1), 5
     ),
     "`neighbors`, with the fit": neighbors,
@@ -200,7 +200,7 @@ PREPARERS = {
     ),
     "`design_matrices`": design,
     "`split`": split,
-    "`cross_validate`": partial(headline.cross_validation, columns=5),
+    "`cross_validate`": partial(familiar.cross_validation, columns=5),
     "`compare`": compare,
     "`plot_errors`, saved": errors_plot,
     "`select`": select,

@@ -1,10 +1,15 @@
 """Run a job and its peers, and print a row of a Markdown table."""
 
 import gc
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
+
+import formulareg as fr
 
 ROUNDS = 3  # The rivals take turns, so that a slow spell of the machine hits them all.
 ROUND_SECONDS = 0.12
@@ -17,7 +22,7 @@ class Job:
     # Makes the data and returns the calls to time by name, ours first. Those that are pairs
     # are a set-up, which is not timed, and a call that takes what it gave.
     prepare: Callable[[], dict]
-    goal: float = 2.0  # Times the fastest peer.
+    goal: float = 2.0  # The ratio to aim for.
 
 
 def stages(call):
@@ -62,19 +67,42 @@ def milliseconds(seconds):
     return f"{seconds * 1e3:,.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
 
 
+def agreeing(calls, tolerance=1e-12):
+    """The calls, once each peer is seen to give our answer."""
+    expected = calls["ours"]()
+    for name, call in list(calls.items())[1:]:
+        np.testing.assert_allclose(call(), expected, rtol=0, atol=tolerance, err_msg=name)
+    return calls
+
+
+def measured(job):
+    """The cells of its row, after the name."""
+    calls = job.prepare()
+    ours, *others = best_times(list(calls.values()))
+    cells = [milliseconds(ours), f"{peak_megabytes(calls['ours']):,.1f}"]
+    if not others:
+        return [*cells, "none", "", ""]
+    theirs, peer = min(zip(others, list(calls)[1:], strict=True))
+    return [*cells, peer, milliseconds(theirs), f"{theirs / ours:.1f}"]
+
+
 def report(title, jobs):
-    if not jobs:
-        return
-    print(
-        f"\n### {title}\n\n| Job | Ours, ms | Peak, MB | Fastest peer | Peer, ms | Ratio | Goal |"
-    )
-    print("|---|--:|--:|---|--:|--:|--:|", flush=True)
+    """Print the table, and return how many jobs could not be timed."""
+    if jobs:
+        print(f"\n### {title}\n\n| Job | Ours, ms | Peak, MB | Fastest peer | Peer, ms | Ratio |")
+        print("|---|--:|--:|---|--:|--:|", flush=True)
+    failures = 0
     for job in jobs:
-        calls = job.prepare()
-        ours, *others = best_times(list(calls.values()))
-        cells = [milliseconds(ours), f"{peak_megabytes(calls['ours']):,.1f}", "none", "", "", ""]
-        if others:
-            theirs, peer = min(zip(others, list(calls)[1:], strict=True))
-            missed = "" if theirs / ours >= job.goal else " **missed**"
-            cells[2:] = peer, milliseconds(theirs), f"{theirs / ours:.1f}", f"{job.goal:g}{missed}"
+        try:
+            cells = measured(job)
+        except (ModuleNotFoundError, AssertionError, fr.FormularegError) as error:
+            cells, failures = ["", "", f"**{_trouble(error)}**", "", ""], failures + 1
+            print(f"{job.name}: {error}", file=sys.stderr)
         print(f"| {job.name} | {' | '.join(cells)} |", flush=True)
+    return failures
+
+
+def _trouble(error):
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error.name} is missing"
+    return "The answers differ" if isinstance(error, AssertionError) else "We refuse it"
