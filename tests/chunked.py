@@ -69,6 +69,7 @@ FITS = [
     ("y ~ x + z + g", {"method": "lasso", "penalty": 0.05}),
     ("f ~ x + lost + offset(z / 9)", {"family": "poisson", "cluster": "firm"}),
     ("word ~ x + g", {"family": "binomial", "link": "probit"}),
+    ("y ~ z + lost + (0 + z | firm) + (1 | g)", {"weights": "w"}),
     ("y ~ x + z + lost", {"method": "lad"}),
     ("y ~ x + z", {"method": "quantile", "q": 0.8, "weights": "w"}),
 ]

@@ -65,6 +65,8 @@ def expected(lesson, data):
             peer = smf.logit("vote ~ selfLR + age + income", anes96.load_pandas().data).fit(disp=0)
             slope = peer.get_margeff().margeff[0]
             return [f"odds by {np.exp(peer.params.selfLR):.2f}.", f"adds {slope:.3f} to"]
+        case 15:
+            return ["simulated stores in 30 regions", "The random effects are nearer."]
 
 
 @pytest.mark.parametrize("source", ["simulated", "advertising"])

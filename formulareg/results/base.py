@@ -213,7 +213,7 @@ class Result(Summarised, Generic[Solved]):
 
         Other inputs stay at the values in `at`, or else at their median or commonest level.
         """
-        return plotting.fit(self, x, by, at, interval, alpha, ax)
+        return plotting.fit(self._drawn(at, x, by, interval), x, by, at, interval, alpha, ax)
 
     def plot_surface(
         self,
@@ -223,7 +223,7 @@ class Result(Summarised, Generic[Solved]):
         ax: Any = None,
     ) -> Any:
         """The fitted surface over two columns, with the data."""
-        return plotting.surface(self, x, y, at, ax)
+        return plotting.surface(self._drawn(at, x, y), x, y, at, ax)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for formulareg.load. A failure leaves an old file whole."""
@@ -352,6 +352,10 @@ class Result(Summarised, Generic[Solved]):
             return f"This {self.model.method!r} fit has no {name}, which belongs to {owners}."
         public = (each for each in dir(self) if not each.startswith("_"))
         return f"A result has no attribute {name!r}.{our_name(name, public)}"
+
+    def _drawn(self, at: Any, *names: Any) -> Result[Any]:
+        """What a plot shows, given the arguments that name its inputs."""
+        return self
 
     def _notes(self) -> tuple[str, ...]:
         return ()

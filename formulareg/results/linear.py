@@ -134,7 +134,8 @@ class LinearResult(Result[Linear]):
         self, terms: str | Sequence[str] | None = None, alpha: float = 0.05, axes: Any = None
     ) -> Any:
         """Each input's effect through all its terms, with partial residuals. Gives the figure."""
-        return plotting.terms(self, self.on_scale("link"), terms, alpha, axes)
+        drawn = self._drawn(None, *listed(terms or ()))
+        return plotting.terms(drawn, drawn.on_scale("link"), terms, alpha, axes)
 
     def plot_means(
         self,

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -21,20 +21,22 @@ from formulareg.inference import risk
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, RandomRows
-from formulareg.numerics.tails import chi2_tail, t_critical
+from formulareg.numerics.tails import t_critical
+from formulareg.record import Record
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
 from formulareg.results.figures import fact, figure
 from formulareg.results.intervals import new_weights
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.linear import InferentialResult, LinearResult
-from formulareg.results.nested import added_rank
+from formulareg.results.linear import InferentialResult
+from formulareg.results.mixed_nested import likelihood_ratios, parameter_count
 from formulareg.results.predicting import prediction
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers import mixed
 from formulareg.solvers.mixed import MixedSolution
 from formulareg.solvers.mixed.solver import UNDETERMINED
+from formulareg.solvers.solution import LinearSolution
 
 
 class ByGrouping(dict[str, pd.DataFrame]):
@@ -106,11 +108,11 @@ class MixedResult(InferentialResult[MixedSolution]):
     @figure("AIC", 1, row=6)
     def aic(self) -> float:
         """By maximum likelihood, since REML's cannot compare fixed terms. σ² is not counted."""
-        return self._maximum[0] + 2 * _parameters(self)
+        return self._maximum[0] + 2 * parameter_count(self)
 
     @figure("BIC", 1, row=7)
     def bic(self) -> float:
-        return self._maximum[0] + float(np.log(self.nobs)) * _parameters(self)
+        return self._maximum[0] + float(np.log(self.nobs)) * parameter_count(self)
 
     def anova(self, type: int = 2, **others: NoReturn) -> pd.DataFrame:
         """Each fixed term's F, with Satterthwaite's df_resid. The types are those of lmerTest."""
@@ -151,18 +153,7 @@ class MixedResult(InferentialResult[MixedSolution]):
 
     @classmethod
     def nested_tests(cls, results: Sequence[Any]) -> pd.DataFrame:
-        """Likelihood-ratio tests, with every fit made again by maximum likelihood."""
-        counts = list(map(_parameters, results))
-        table = pd.DataFrame({"df": counts}, [r.model.formula for r in results], dtype=float)
-        table["aic"], table["bic"] = [r.aic for r in results], [r.bic for r in results]
-        table["llf"] = table["df"] - table["aic"] / 2
-        for smaller, larger in pairwise(results):
-            added_rank(smaller.record, larger.record)
-            _require_nested_terms(smaller, larger)
-        table["df_diff"], table["chi2"] = table["df"].diff(), (2 * table["llf"].diff()).clip(0)
-        pairs = zip(table["chi2"], table["df_diff"], strict=True)
-        table["PR(>chi2)"] = [chi2_tail(value, df) if df > 0 else np.nan for value, df in pairs]
-        return table
+        return likelihood_ratios(results)
 
     @property
     def title(self) -> str:
@@ -245,6 +236,23 @@ class MixedResult(InferentialResult[MixedSolution]):
 
         return measure, new_weights(self.record, weights) if interval == "prediction" else None
 
+    def _drawn(self, at: Any, *names: Any) -> Result[Any]:
+        """The population, unless the plot is of groups, or of new rows, which must have one."""
+        record, schema = self.record, self.record.schema
+        needed = (*schema.design.terms, schema.responses, schema.offsets)
+        others = tuple(name for name in schema.variables if not any(name in t for t in needed))
+        fixed = replace(schema, design=replace(schema.design, random=()), fitting_only=others)
+        inputs = fixed.for_prediction.columns
+        named = [*names, *(at if isinstance(at, Mapping) else ())]
+        own = set(schema.for_prediction.columns).difference(inputs) | {"prediction"}
+        if not inputs or any(isinstance(n, str) and schema.input_named(n) in own for n in named):
+            return self
+        levels = {n: each for n, each in schema.design.levels.items() if n not in others}
+        fixed = replace(fixed, design=replace(fixed.design, levels=levels))
+        solution = LinearSolution(coef=self._solution.coef, span=self._solution.span)
+        parts = record.model, fixed, record.output, solution, record.tally, (), record.data
+        return _Population(Record(*parts), self.uncertainty)
+
     def _random_rows(self) -> Iterator[list[str]]:
         for each, covariance in zip(self._groupings, self.cov_re.values(), strict=True):
             names, matrix = covariance.columns, covariance.to_numpy()
@@ -270,10 +278,27 @@ class MixedResult(InferentialResult[MixedSolution]):
         return replace(report, sections=[*report.sections, rows])
 
 
-def _parameters(result: LinearResult[Any]) -> int:
-    """The coefficients, variances and covariances, apart from σ²."""
-    record = result.record
-    return record.solution.span.rank + sum(each.parameters for each in record.schema.layout.random)
+class _Population(InferentialResult[LinearSolution]):
+    """For plots: the fixed terms alone."""
+
+    def __init__(self, record: Record[LinearSolution], errors: Uncertainty) -> None:
+        super().__init__(record)
+        vars(self)["_shared_errors"] = errors
+
+    @property
+    def title(self) -> str:
+        return "Mixed, without the groups' effects"
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return vars(self)["_shared_errors"]
+
+    @property
+    def _likelihood(self) -> NoReturn:
+        raise NotImplementedError
+
+    def _summary(self) -> NoReturn:
+        raise NotImplementedError
 
 
 def _averaged(rows: Unseen) -> Block:
@@ -286,19 +311,3 @@ def _averaged(rows: Unseen) -> Block:
         ]
         random.append(RandomRows(own.groups, np.array(columns)))
     return replace(rows.block, random=random)
-
-
-def _require_nested_terms(smaller: LinearResult[Any], larger: LinearResult[Any]) -> None:
-    ours, theirs = (
-        [
-            (sorted(each.name.split(":")), set(term.terms))
-            for each in result.record.schema.design.random
-            for term in each.terms
-        ]
-        for result in (smaller, larger)
-    )
-    if not all(any(name == n and terms <= t for n, t in theirs) for name, terms in ours):
-        raise DataError(
-            f"{smaller.model.formula!r} and {larger.model.formula!r} are not nested: the second "
-            "must have the random terms of the first. Put the smaller first, or use compare()."
-        )

@@ -212,3 +212,17 @@ def test_the_plot_shows_each_groups_interval(r):
 def test_the_bootstrap_is_refused(r):
     with pytest.raises(fr.DataError, match="drawn twice"):
         r.bootstrap()
+
+
+def test_plots_show_the_population_unless_groups_are_named(data):
+    r = fr.fit("y ~ x + (x | a)", data)
+    for ax in (r.plot_fit(), *r.plot_terms().axes):
+        x, y = ax.lines[0].get_data()
+        assert_allclose(y, r.params.Intercept + r.params.x * x)
+    x, y = r.plot_fit(at={"a": 3}).lines[0].get_data()
+    assert_allclose(y, r.predict({"x": x, "a": [3] * len(x)}))
+
+
+def test_means_have_their_own_df(r):
+    row, difference = r.tidy().loc["f[T.q]"], r.contrasts("f", adjust=None).iloc[0]
+    assert [-difference.estimate, difference.df] == approx([row.estimate, row.df])
