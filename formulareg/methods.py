@@ -29,6 +29,7 @@ from formulareg.solvers import (
     instruments,
     knn,
     least_squares,
+    mixed,
     penalised,
     quantile,
 )
@@ -110,6 +111,7 @@ METHODS: dict[str, Method] = {
     "ridge": _penalised(penalised.RidgeOptions),
     "lasso": _penalised(penalised.LassoOptions),
     "elastic_net": _penalised(penalised.ElasticNetOptions),
+    "mixed": Method(mixed.MixedOptions, mixed.solve, MixedResult),
 }
 
 
