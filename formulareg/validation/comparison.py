@@ -60,7 +60,9 @@ class Validation(Summarised):
     def summary(self) -> Report:
         table, status = self.table, self.table["status"]
         shown = table if len(table) <= SHOWN else table[status == DIFFERS].iloc[:SHOWN]
-        shown = pd.concat([shown, table.drop(shown.index).tail(SHOWN - len(shown))])
+        # Numeric columns come after a factor's dummies, so the last of each figure say most.
+        others = table.drop(shown.index).groupby(lambda name: name.split(" ")[0]).tail(SHOWN // 8)
+        shown = pd.concat([shown, others.tail(SHOWN - len(shown))])
         rows = [
             [str(name), f"{ours:.9g}", f"{theirs:.9g}", f"{difference:.1e}", verdict]
             for name, (ours, theirs, difference, verdict, _) in shown.iterrows()

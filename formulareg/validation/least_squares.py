@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from formulareg.errors import DataError
+from formulareg.errors import DataError, others_unheard
 from formulareg.inference.leverage import ALONE
 from formulareg.inference.serial import TimeOrder, newey_west_lags
 from formulareg.numerics.arrays import EPSILON, Floats
@@ -43,7 +43,6 @@ def independent_columns(
 
 
 def compare(result: LeastSquaresResult, design: PeerDesign, comparison: Comparison) -> None:
-
     x, lengths = independent_columns(result, design, comparison)
     y, weights = design.y, design.weights
     peer = peer_fit(result, design, y, x)
@@ -172,7 +171,8 @@ def _figures(peer: Any, weights: Floats) -> dict[str, float]:
         name: getattr(peer, name) for name in ("df_model", "df_resid", "rsquared", "rsquared_adj")
     }
     try:
-        figures |= {"fvalue": np.squeeze(peer.fvalue), "f_pvalue": np.squeeze(peer.f_pvalue)}
+        with others_unheard():  # Of a singular covariance, which our own notes explain.
+            figures |= {"fvalue": np.squeeze(peer.fvalue), "f_pvalue": np.squeeze(peer.f_pvalue)}
     except (ValueError, np.linalg.LinAlgError):
         figures |= {"fvalue": np.nan, "f_pvalue": np.nan}
     figures |= {name: getattr(peer, name) for name in ("llf", "aic", "bic", "ssr", "scale")}
