@@ -1,4 +1,4 @@
-"""What a family adds to a linear method that has no standard errors."""
+"""What a family adds to a linear method."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class FamilyResult(LinearResult[Linear]):
     @figure("Null deviance", 2, saved=True)
     def null_deviance(self) -> float:
         """That of the offset and the intercept, if the formula has them, as in R."""
-        intercept = self.record.schema.layout.intercept
+        intercept = self.record.schema.layout.intercept or self._solution.effects is not None
         return deviance.null_fit(self.record.rows, self._family, intercept)[1]
 
     @figure("θ")

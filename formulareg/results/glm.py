@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
-from formulareg import plotting
 from formulareg.design.columns import term_name
 from formulareg.design.prediction import Measure
 from formulareg.errors import DataError, warn
@@ -20,28 +18,22 @@ from formulareg.inference.fit import Fit
 from formulareg.inference.hypotheses import WaldTest
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Bools, Floats
-from formulareg.numerics.families import Binomial, Family, theta_of
 from formulareg.numerics.rows import Rows
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.report.document import Report
 from formulareg.results import glm_notes, nested, predicting
+from formulareg.results.family import FamilyResult
 from formulareg.results.figures import fact, figure
 from formulareg.results.least_squares import LeastSquaresResult, RobustResult
 from formulareg.solvers.glm import GlmSolution
 
 
-class GlmResult(RobustResult[GlmSolution]):
+class GlmResult(RobustResult[GlmSolution], FamilyResult[GlmSolution]):
     _called = "generalised linear models"
 
     @figure("Deviance", 2, row=3)
     def deviance(self) -> float:
         return self._solution.deviance
-
-    @figure("Null deviance", 2, saved=True)
-    def null_deviance(self) -> float:
-        """That of the offset and the intercept, if the formula has them, as in R."""
-        intercept = self.record.schema.layout.intercept or self._solution.effects is not None
-        return deviance.null_fit(self.record.rows, self._family, intercept)[1]
 
     @figure("Pearson χ²", 2)
     def pearson_chi2(self) -> float:
@@ -62,11 +54,6 @@ class GlmResult(RobustResult[GlmSolution]):
         """The rows that separation predicts perfectly. They count in `nobs`."""
         return self._solution.n_separated
 
-    @figure("θ")
-    def theta(self) -> float:
-        """Of a negative binomial, whose variance is μ + μ² / theta. Otherwise NaN."""
-        return theta_of(self._family) if self._family.name == "negative_binomial" else np.nan
-
     @figure("Pseudo-R²", row=3, saved=True)
     def prsquared(self) -> float:
         """McFadden's: 1 - llf / that of a constant. A fitted theta is fitted for that too."""
@@ -78,24 +65,6 @@ class GlmResult(RobustResult[GlmSolution]):
             null = deviance.null_fit(record.rows, family, self._constant is not None)
         log = deviance.likelihood(record.training.rows, record.output, *null).log
         return 1 - self.llf / log if log else np.nan
-
-    @figure("R²")
-    def rsquared(self) -> float:
-        """Efron's, on the response's scale: 1 - MSE / the MSE of the best constant."""
-        return self._risk.rsquared
-
-    @figure("σ² (MLE)")
-    def sigma2_mle(self) -> float:
-        """NaN unless the family is Gaussian: in the others the variance follows the mean."""
-        return self._likelihood.variance
-
-    @property
-    def resid_deviance(self) -> pd.Series:
-        return self._by_row(self._scaled_residuals[0])
-
-    @property
-    def resid_pearson(self) -> pd.Series:
-        return self._by_row(self._scaled_residuals[1])
 
     def test(self, hypotheses_text: str | Sequence[str], /) -> WaldTest:
         """The joint Wald test of linear hypotheses, such as "a = b" or "a = 0, b + 2*c = 1"."""
@@ -125,12 +94,6 @@ class GlmResult(RobustResult[GlmSolution]):
                 f[tests.index == term_name(term)] = np.nan
         return deviance.with_tests(tests[["df"]], f, df, errors.df)
 
-    def plot(self, axes: Any = None) -> Any:
-        """Four plots that suit the family, on a new figure or four axes of yours. Returns it."""
-        if isinstance(self._family, Binomial):
-            return plotting.probabilities(self, self._diagnose, axes)
-        return super().plot(axes)
-
     # For the rest of the package.
 
     @property
@@ -158,10 +121,6 @@ class GlmResult(RobustResult[GlmSolution]):
         return nested.deviance_tests(fits, lambda: [each.llf for each in results])
 
     @property
-    def _family(self) -> Family:
-        return self._solution.family
-
-    @property
     def _runaways(self) -> Bools:
         return ~np.isfinite(self._estimates) & ~self._solution.span.aliased
 
@@ -175,15 +134,6 @@ class GlmResult(RobustResult[GlmSolution]):
 
     def _errors_of(self, fit: Fit) -> Uncertainty:
         return working.uncertainty(fit, self._solution, self.cov_type, self.model.lags)
-
-    @cached_property
-    def _scaled_residuals(self) -> Floats:
-        return self.record.rows.gather(partial(residuals.scaled_residuals, self._solution))
-
-    @fact
-    def _likelihood(self) -> risk.Likelihood:
-        rows, output = self.record.training.rows, self.record.output
-        return deviance.likelihood(rows, output, self._family, self.deviance)
 
     @fact
     def _overdispersion(self) -> float:
@@ -232,7 +182,9 @@ class GlmResult(RobustResult[GlmSolution]):
             glm_notes.runaway(row[0], runaways[row[0]]) if row[0] in runaways else row
             for row in table.sections[0]
         ]
-        header = ["z" if each == "t" and "z" in about else each for each in table.header]
+        header = [
+            "z" if each == "t" and self.uncertainty.df == np.inf else each for each in table.header
+        ]
         return replace(table, header=header, sections=[rows])
 
 

@@ -396,5 +396,5 @@ class InferentialResult(LinearResult[Linear]):
 
     def _error_facts(self) -> list[str]:
         errors = self.uncertainty
-        test = "z" if errors.df == np.inf else f"t({errors.df})"
+        test = "z tests" if errors.df == np.inf else f"t({errors.df})"
         return [errors.label, "Satterthwaite's df" if errors.varying_df else test]
