@@ -90,8 +90,7 @@ def test_each_group_has_its_own_fit(formula, settings, tmp_path):
         assert_allclose(twin.predict(NEW), predicted, 1e-10)
         assert str(twin) == str(r) and twin.model == r.model
     assert fr.validate(r, DATA).ok
-    if "family" not in settings:
-        assert fr.cross_validate(r, DATA, 3).n_unpredicted == 0
+    assert fr.cross_validate(r, DATA, 3).n_unpredicted == 0
 
 
 def test_against_statsmodels():
@@ -248,6 +247,15 @@ def test_cross_validation_and_compare_refit_every_group():
     assert both.index[0] == "y ~ x by g"
     assert_allclose(both.iloc[0], both.iloc[1], atol=1e-12)
     assert fr.cross_validate("y ~ x", DATA, groups="g", by="g").n_unseen == len(d)
+
+
+def test_families_are_compared_by_group():
+    models = [
+        Model("count ~ x", by="g", family="poisson"),
+        Model("count ~ x * g", family="poisson"),
+    ]
+    both = fr.compare(models, DATA, test=NEW, cv=3)
+    assert_allclose(both.iloc[0], both.iloc[1], atol=1e-7)
 
 
 def test_reports_and_plots():
