@@ -22,7 +22,6 @@ from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, RandomRows
 from formulareg.numerics.tails import t_critical
-from formulareg.record import Record
 from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
@@ -31,12 +30,12 @@ from formulareg.results.intervals import new_weights
 from formulareg.results.least_squares import LeastSquaresResult
 from formulareg.results.linear import InferentialResult
 from formulareg.results.mixed_nested import likelihood_ratios, parameter_count
+from formulareg.results.population import Population
 from formulareg.results.predicting import prediction
 from formulareg.results.resampled import Bootstrap
 from formulareg.solvers import mixed
 from formulareg.solvers.mixed import MixedSolution
 from formulareg.solvers.mixed.solver import UNDETERMINED
-from formulareg.solvers.solution import LinearSolution
 
 
 class ByGrouping(dict[str, pd.DataFrame]):
@@ -238,20 +237,12 @@ class MixedResult(InferentialResult[MixedSolution]):
 
     def _drawn(self, at: Any, *names: Any) -> Result[Any]:
         """The population, unless the plot is of groups, or of new rows, which must have one."""
-        record, schema = self.record, self.record.schema
-        needed = (*schema.design.terms, schema.responses, schema.offsets)
-        others = tuple(name for name in schema.variables if not any(name in t for t in needed))
-        fixed = replace(schema, design=replace(schema.design, random=()), fitting_only=others)
-        inputs = fixed.for_prediction.columns
+        population = Population.of(self)
+        schema, inputs = self.record.schema, population.record.schema.for_prediction.columns
         named = [*names, *(at if isinstance(at, Mapping) else ())]
         own = set(schema.for_prediction.columns).difference(inputs) | {"prediction"}
-        if not inputs or any(isinstance(n, str) and schema.input_named(n) in own for n in named):
-            return self
-        levels = {n: each for n, each in schema.design.levels.items() if n not in others}
-        fixed = replace(fixed, design=replace(fixed.design, levels=levels))
-        solution = LinearSolution(coef=self._solution.coef, span=self._solution.span)
-        parts = record.model, fixed, record.output, solution, record.tally, (), record.data
-        return _Population(Record(*parts), self.uncertainty)
+        of_groups = any(isinstance(name, str) and schema.input_named(name) in own for name in named)
+        return self if of_groups or not inputs else population
 
     def _random_rows(self) -> Iterator[list[str]]:
         for each, covariance in zip(self._groupings, self.cov_re.values(), strict=True):
@@ -276,29 +267,6 @@ class MixedResult(InferentialResult[MixedSolution]):
         )
         rows = [[*row, *[""] * (len(report.header) - 2)] for row in self._random_rows()]
         return replace(report, sections=[*report.sections, rows])
-
-
-class _Population(InferentialResult[LinearSolution]):
-    """For plots: the fixed terms alone."""
-
-    def __init__(self, record: Record[LinearSolution], errors: Uncertainty) -> None:
-        super().__init__(record)
-        vars(self)["_shared_errors"] = errors
-
-    @property
-    def title(self) -> str:
-        return "Mixed, without the groups' effects"
-
-    @property
-    def uncertainty(self) -> Uncertainty:
-        return vars(self)["_shared_errors"]
-
-    @property
-    def _likelihood(self) -> NoReturn:
-        raise NotImplementedError
-
-    def _summary(self) -> NoReturn:
-        raise NotImplementedError
 
 
 def _averaged(rows: Unseen) -> Block:

@@ -70,12 +70,12 @@ def test_importing_the_package_leaves_matplotlib_unloaded():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_plots_its_own_predictions(simulated, method):
-    formula = for_method("sales ~ TV + radio + diet", method, "I(TV // 50)")
+    formula = for_method("sales ~ TV + radio + diet", method, "I(newspaper // 20)")
     result = fr.fit(formula, simulated, method, weights="newspaper")
     ax = result.plot_fit(at={"diet": "light"})
     x, y = line(ax, "fit")
     new = pd.DataFrame({"TV": x, "radio": simulated.radio.median(), "diet": "light"})
-    assert_allclose(y, result.predict(new))
+    assert_allclose(y, result.predict(new.assign(newspaper=1e6)))  # No group's effect.
     assert_allclose(dots(ax), simulated[["TV", "sales"]])
     assert len(ax.collections) == 1 + hasattr(result, "bse")
     last = result.plot().axes[3]
