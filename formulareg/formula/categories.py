@@ -63,7 +63,8 @@ def _factorised(values: Any) -> tuple[np.ndarray, list[Any]]:
     elif isinstance(values, pd.Series):
         # Of a Series, pandas would also build an Index.
         values = values.values if isinstance(values.dtype, np.dtype) else values.array
-    if isinstance(values, pd.arrays.ArrowStringArray) and len(values):
+    in_arrow = isinstance(values, pd.arrays.ArrowExtensionArray)
+    if in_arrow and values.dtype.type is str and len(values):
         coded = values.__arrow_array__().dictionary_encode().combine_chunks()
         indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices
         codes, words = indices.to_numpy(), coded.dictionary

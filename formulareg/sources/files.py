@@ -178,7 +178,7 @@ class FileSource(Source):
     def whole(self, names: Sequence[str]) -> Table | None:
         self._check(names)
         if self._held is None or not set(names) <= set(self._held.columns):
-            if (table := self._read_small(names or self.names[:1])) is None:
+            if (table := self._read_small(list(dict.fromkeys(names or self.names[:1])))) is None:
                 return None
             self._held = table
         return self._held.select(names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -144,7 +144,7 @@ class Source(ABC):
             raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
         return [places[0] for places in found]
 
-    def _table(self, names: Sequence[str], columns: Sequence[Any], index: pd.Index) -> Table:
+    def _table(self, names: Sequence[str], columns: Iterable[Any], index: pd.Index) -> Table:
         """Columns as they are stored, by numpy, pandas or Arrow, made ours."""
         ours = {}
         for name, column in zip(names, columns, strict=False):

@@ -95,20 +95,23 @@ class TypedSource(FileSource):
     def _read_small(self, names: Sequence[str]) -> Table | None:
         if sum(self.found[name].size for name in names if name in self.found) > disk.SMALL_BYTES:
             return None
-        runs, held = [], 0
-        for values in self._scan(names):
-            runs.append(values)
-            if (held := held + sum(each.nbytes for each in values)) > disk.SMALL_BYTES:
-                runs.clear()
-        if held > disk.SMALL_BYTES:
-            return None
-        columns = []
-        for at, name in enumerate(names):
-            kind, parts = self._known([name])[0].final, [values[at] for values in runs]
-            if kind == TEXT and any(part.type != kind for part in parts):
-                parts = [piece[0].chunk(0) for piece in self._pieces([name])]  # Text came late.
-            columns.append(pa.chunked_array([_cast(part, kind) for part in parts], kind))
-        return self._table(names, columns, pd.RangeIndex(len(columns[0])))
+        parts, held, rows = defaultdict[str, list[Any]](list), 0, 0
+        for run in self._scan(names):
+            held, rows = held + sum(values.nbytes for values in run), rows + len(run[0])
+            for name, values in zip(names, run, strict=True):
+                parts[name].append(values)
+            if held > disk.SMALL_BYTES:
+                parts.clear()
+
+        def joined(name: str, found: Found) -> Any:
+            """Its parts are let go, and so the next column can have their memory."""
+            arrays = parts.pop(name, [])
+            if found.final == TEXT and any(each.type != TEXT for each in arrays):
+                arrays = [piece[0].chunk(0) for piece in self._pieces([name])]  # Text came late.
+            return pa.chunked_array([_cast(each, found.final) for each in arrays], found.final)
+
+        columns = map(joined, names, self._known(names))
+        return None if held > disk.SMALL_BYTES else self._table(names, columns, pd.RangeIndex(rows))
 
     def _pieces(self, names: Sequence[str], copied: Sequence[str] = ()) -> Iterator[Any]:
         kinds = [each.final for each in self._known(names)]
