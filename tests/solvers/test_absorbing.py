@@ -95,10 +95,33 @@ def test_a_column_that_the_factors_nearly_absorb_keeps_its_coefficient():
     assert fr.fit("y ~ x | a + b", data).params["x"] == pytest.approx(1e7 * exact, rel=1e-6)
 
 
+@pytest.mark.parametrize("firms", [300, 3000])
+def test_a_chain_with_very_uneven_weights(firms):
+    data = chain(firms)
+    data["w"] = 10 ** np.random.default_rng(0).uniform(-6, 6, len(data) // 3).repeat(3)
+    exact = fr.fit("I(2 * inner + noise) ~ 0 + inner", data, weights="w").params["inner"]
+    assert fr.fit("y ~ x | a + b", data, weights="w").params["x"] == pytest.approx(exact, rel=1e-9)
+
+
+def test_a_chain_between_two_smaller_factors():
+    data = pd.concat([chain(1100)] * 3, ignore_index=True)
+    data["c"] = np.random.default_rng(0).integers(1500, size=len(data) // 3).repeat(3)
+    exact = fr.fit("I(2 * inner + noise) ~ 0 + inner", data).params["inner"]
+    assert fr.fit("y ~ x | a + b + c", data).params["x"] == pytest.approx(exact, rel=1e-9)
+
+
+@pytest.mark.parametrize("kind", [int, str, lambda a: 7 * a - 500])
+def test_many_ids_are_numbered_as_few_are(kind):
+    data = chain(11_000 if kind is str else 2000)
+    r = fr.fit("y ~ x | a", data.assign(a=data["a"].map(kind))[::-1], cluster="a")
+    means = (data["y"] - r.params["x"] * data["x"]).groupby(data["a"].map(kind)).mean()
+    pd.testing.assert_series_equal(r.fixed_effects["a"], means, atol=1e-9)
+    assert r.bse["x"] == pytest.approx(fr.fit("y ~ x + C(a)", data, cluster="a").bse["x"])
+
+
 def test_steps_that_run_out_are_an_error(monkeypatch):
     monkeypatch.setattr(equations, "BAND_CELLS", 0)
-    descend = equations._descend
-    monkeypatch.setattr(equations, "_descend", lambda *given: descend(*given[:5], 50))
+    monkeypatch.setattr(equations, "MOST_STEPS", 50)
     with pytest.raises(fr.ConvergenceError, match="too few rows tie their levels"):
         fr.fit("y ~ x | a + b", chain(3000))
 

@@ -33,6 +33,8 @@ from formulareg.numerics.cholesky import ordered_cholesky
 FEW_LEVELS = 100  # Up to this M, factorising S costs less than the steps that it saves.
 DENSE_LEVELS = 2000  # Up to this M, it takes under a second.
 QUICK_STEPS = 40  # Well-mixed levels take about ten.
+UNEVEN = 1e9  # With weights this far apart, a dense product may lose the light rows.
+MOST_STEPS = 10_000
 MOST_PRODUCTS = 100_000_000  # In forming S, which may have as many entries.
 BAND_CELLS = 40_000_000
 NARROW_BAND = 24  # Where the whole band is too wide, this much still holds any thin chains.
@@ -57,19 +59,22 @@ class Equations:
             (i, j): crossing.table(self.others[i], self.others[j])
             for i, j in combinations(range(len(self.others)), 2)
         }
-        self.smallest, self.struggled = [self.largest, *self.others][-1], False
+        self.smallest, self._stage = [self.largest, *self.others][-1], int(self.size <= FEW_LEVELS)
 
     def solve(self, sums: Sequence[Floats], errors: Floats) -> list[Floats]:
         """Some solution. `errors`, (s,), is what may be left of each fit D a, as a squared norm."""
+        return self._eliminated(sums, partial(self._solve, errors=errors))
+
+    def _eliminated(self, sums: Sequence[Floats], solve: Operator) -> list[Floats]:
         # By rows, or picking some levels' effects would copy them all.
         means = np.multiply(sums[self.largest], self.reciprocal[:, None], order="C")
         effects = list(sums)
         if self.others:
             pairs = zip(self.others, self.flipped, strict=True)
-            rest = self._solve(np.concatenate([sums[f] - t @ means for f, t in pairs]), errors)
+            rest = solve(np.concatenate([sums[f] - table @ means for f, table in pairs]))
             means -= self._means(rest)
             for factor, span in zip(self.others, self.spans, strict=True):
-                effects[factor] = rest[span]
+                effects[factor] = np.ascontiguousarray(rest[span])
         effects[self.largest] = means
         return effects
 
@@ -81,21 +86,37 @@ class Equations:
         return [effects[factor] for factor in sorted(effects)]
 
     def _solve(self, right: Floats, errors: Floats) -> Floats:
+        """Each stage that proves too slow hands over to the next, for good."""
         solution = np.zeros(right.shape)
-        if self.size > FEW_LEVELS and not self.struggled:
+        if self._stage == 0:
             diagonal = partial(np.multiply, _reciprocal(self.totals)[:, None])
             if _descend(self._times, diagonal, solution, right, errors, QUICK_STEPS, True):
                 return solution
-            self.struggled = True
+            self._stage = 1
         times, precondition = self._factorised
-        steps = 1000 + 2 * self.size  # Without rounding, M would always do.
-        if not _descend(times, precondition, solution, right, errors, steps):
+        if len(self.others) > 1 and self.size > DENSE_LEVELS:
+            if self._stage == 1 and _descend(
+                times, precondition, solution, right, errors, QUICK_STEPS
+            ):
+                return solution
+            self._stage, precondition = 2, self._with_pairs
+        if not _descend(times, precondition, solution, right, errors, MOST_STEPS):
             raise ConvergenceError(
-                f"The absorbed factors could not be told apart in {steps:,} steps: too few rows "
-                "tie their levels together, or the weights of those rows are too small. Absorb "
-                "fewer factors, or merge rare levels."
+                "The absorbed factors could not be told apart: too few rows tie their levels "
+                "together, or the weights of those rows are too small. Absorb fewer factors, or "
+                "merge rare levels."
             )
         return solution
+
+    def _with_pairs(self, right: Floats) -> Floats:
+        """A preconditioner that also copes with chains between two of the other factors."""
+        inner, sums = self._without_largest, [right[span] for span in self.spans]
+        among = inner._eliminated(sums, inner._factorised[1])
+        return self._factorised[1](right) + np.concatenate(among)
+
+    @cached_property
+    def _without_largest(self) -> Equations:
+        return Equations(self.crossing.only(self.others))
 
     def _means(self, rest: Floats) -> Floats:
         """The mean of the other factors' effects within each level of the largest."""
@@ -166,19 +187,25 @@ class Equations:
     @cached_property
     def _factorised(self) -> tuple[Operator, Operator]:
         """The product with S, and a preconditioner that copes with badly connected levels."""
-        if self.size <= DENSE_LEVELS:
+        weights = self.crossing.weights
+        uneven = (
+            len(self.others) == 1 and weights is not None and weights.max() > UNEVEN * weights.min()
+        )
+        if self.size <= DENSE_LEVELS and not uneven:
             return partial(np.matmul, self._dense), partial(np.matmul, self.inverse[0])
-        solvers = [self._band(at) for at in range(len(self.others))]
+        solvers, ties = zip(*map(self._band, range(len(self.others))), strict=True)
 
         def precondition(right: Floats) -> Floats:
             return np.concatenate([s(right[at]) for s, at in zip(solvers, self.spans, strict=True)])
 
-        return self._times, precondition
+        whole = len(ties) == 1 and ties[0] is not None
+        return _by_differences(ties[0]) if whole else self._times, precondition
 
-    def _band(self, at: int) -> Operator:
+    def _band(self, at: int) -> tuple[Operator, Matrix | None]:
         """Solves with the band of one factor's block of S, in the order that narrows it.
 
         That block is the Laplacian of a graph, so it stays definite when entries are dropped.
+        Also gives the graph, if it is whole and has no more edges than the table has entries.
         """
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
@@ -202,7 +229,8 @@ class Equations:
         diagonal = totals * (self.references[span] + BAND_RIDGE) + table.T @ (degrees > widest)
         band[0] = diagonal[order] + np.bincount(rows[apart], ties.data[apart], size)
         factor = cholesky_banded(band, overwrite_ab=True, lower=True), True
-        return lambda right: cho_solve_banded(factor, right[order], check_finite=False)[places]
+        graph = ties if widest == degrees.max() and ties.nnz <= 2 * len(self.crossing) else None
+        return lambda b: cho_solve_banded(factor, b[order], check_finite=False)[places], graph
 
     def variances(self, codes: Sequence[Ints]) -> Floats:
         """(m,) d'(D'WD)⁻d for rows with these levels, from the inverse of S unless they are few."""
@@ -219,6 +247,16 @@ class Equations:
             right = np.ascontiguousarray(to_dense(spread).T)
             return own + np.einsum("ij,ij->j", right, self._solve(right.copy(), 1e-20 * own))
         return own + row_forms(spread, self.inverse[0], spread)
+
+
+def _by_differences(graph: Matrix) -> Operator:
+    """The product with a Laplacian, in which a weak tie keeps its digits beside strong ones."""
+    upper = graph.row < graph.col
+    ends = np.column_stack([graph.row[upper], graph.col[upper]]).ravel()
+    entries = np.tile([1.0, -1.0], len(ends) // 2), ends, np.arange(0, len(ends) + 1, 2)
+    edges = sparse().csr_array(entries, shape=(len(ends) // 2, graph.shape[0]))
+    weighted = scale_rows(edges, graph.data[upper]).T
+    return lambda effects: weighted @ (edges @ effects)
 
 
 def _reciprocal(totals: Floats) -> Floats:
