@@ -219,6 +219,7 @@ class Model(Recipe[AnyResult]):
         solutions = self.solve(rows)
         if (narrower := without_empty_levels(rows)) is not None:
             rows, solutions = narrower, self.solve(narrower)
+        rows.tally.warn_if_most_dropped()
         cautions = remarks.cautions(rows, getattr(solutions[0], "span", None))
         for caution in cautions:
             warn(caution)

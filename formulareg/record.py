@@ -95,7 +95,8 @@ class Record(Generic[Solved]):
 
     def level_counts(self, unseen: str = "average") -> LevelCounts:
         """The training rows of each level, if any row may have to be averaged. Counted once."""
-        if not (self.schema.design.levels and (unseen == "average" or self.schema.fills)):
+        schema = self.schema
+        if not (schema.design.levels and (unseen == "average" or schema.fills or schema.lumps)):
             return {}
         if "level_counts" not in self.facts:
             if self.data is None:

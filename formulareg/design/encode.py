@@ -74,6 +74,7 @@ class FrameRows(DesignRows):
         self.schema, self.frame, self.layout = schema, frame, schema.layout
         self.kept, self.tally, self.cautions = frame.kept, frame.tally, frame.cautions
         self.unseen: dict[str, Bools] = {}
+        self.refused: dict[str, Bools] = {}  # Likewise for those that are not to be predicted.
         self._levels: dict[str, tuple[np.ndarray, Ints]] = {}
         self._lookups: dict[tuple[Coding, int, int], Ints] = {}
         self._in_order: set[str] = set()  # The factors whose codes are the numbers of their levels.
@@ -95,14 +96,17 @@ class FrameRows(DesignRows):
                 self._keep_only_gaps(refusing=unseen == "raise")
 
     def _keep_only_gaps(self, refusing: bool) -> None:
-        """A filled gap in a factor that had none in training is averaged in any case."""
+        """A filled gap or a lumped level that training had none of is averaged in any case."""
         refused, complaints = np.zeros(len(self.frame.table), dtype=bool), []
         for name, rows in self.unseen.items():
             values, known = self.frame.values[name].data, self.schema.design.levels[name]
             assert isinstance(values, Categories)
+            if values.other is not None:
+                continue
             if self.schema.variables[name].medians is not None:
                 rows = rows & (values.codes != values.distinct.index(MISSING_LEVEL))
             refused |= rows
+            self.refused |= {name: rows} if rows.any() else {}
             if refusing and rows.any():
                 strangers = [values.distinct[code] for code in np.unique(values.codes[rows])]
                 complaints.append(

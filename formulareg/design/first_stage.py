@@ -31,7 +31,8 @@ class TermColumn(Variable):
         def column(rows: Any, _: object) -> Floats:
             return rows.to_dense().T[self.place]
 
-        (values,) = Predictor(replace(self.schema, names=dict(names)), column, 1, "nan")(table)
+        schema = replace(self.schema, names=dict(names))
+        (values,) = Predictor(schema, column, 1, "nan", silent=True)(table)
         return Values(values, np.isnan(values) if np.isnan(values).any() else None)
 
 

@@ -72,6 +72,14 @@ class RowCounts:
         more = ", ..." if len(self.missing) > len(worst) else ""
         return ", ".join(f"{name} ({count:,})" for name, count in worst) + more
 
+    def warn_if_most_dropped(self) -> None:
+        if self.dropped > self.nobs:
+            warn(
+                f"{self.dropped:,} of {self.dropped + self.nobs:,} rows were dropped for missing "
+                f"values in: {self.missing_text}. Leave those columns out, or if they are inputs "
+                "fit with missing='fill'."
+            )
+
     def require_rows(self) -> None:
         if self.size:
             return

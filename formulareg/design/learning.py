@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ import pandas as pd
 
 from formulareg.design.filling import filled
 from formulareg.design.frame import read_weights
+from formulareg.design.levels import Seen
 from formulareg.design.variables import depends_on_rows
 from formulareg.errors import DataError
 from formulareg.formula.evaluate import Evaluation, count_inputs, side_by_side
 from formulareg.formula.expression import reads_columns
+from formulareg.formula.lumping import counted, lump
 from formulareg.formula.sample import Measure, Sample
 from formulareg.formula.transforms import Learned
 from formulareg.numerics.arrays import Floats
@@ -48,17 +51,20 @@ class Learner:
         transform: Callable[..., Learned],
         given: list[Any],
         settings: dict[str, Any],
-    ) -> Learned:
+    ) -> Any:
         expression = evaluation.expression
         setting_nodes = [*call.args[count_inputs(call) :], *call.keywords]
         if self.partial_view and any(map(reads_columns, setting_nodes)):
             raise depends_on_rows(expression, self.partial_view)
+        if transform is lump:
+            return transform(self._level_counts(evaluation, call), *given, **settings)
         inputs = evaluation.inputs(call)
         here = _complete_rows(inputs, evaluation.table, self.freq)
 
         def scan(measure: Measure, merge: Callable[[Any, Any], Any]) -> Any:
             if self.stream:
-                state = self._scan_stream(evaluation, call, measure, merge)
+                of_chunk = partial(_measured, measure, self.freq)
+                state = self._scan_stream(evaluation, call, of_chunk, merge)
             else:
                 state = measure(*here) if len(here[0]) else None
             if state is None:
@@ -71,8 +77,23 @@ class Learner:
         sample = Sample(scan, tuple(each.shape[1] for each in inputs), self.stream is None)
         return transform(sample, *given, **settings)
 
+    def _level_counts(self, evaluation: Evaluation, call: ast.Call) -> dict[Any, float]:
+        """The rows of each level of the first argument, in the order of the levels."""
+        count = partial(_counted, self.freq)
+        if self.stream:
+            seen, counts = self._scan_stream(
+                evaluation, call, count, lambda a, b: (a[0] + b[0], a[1] + b[1])
+            )
+        else:
+            seen, counts = count(evaluation, call)
+        return {level: counts[level] for level in seen.levels(evaluation.expression.name)}
+
     def _scan_stream(
-        self, first: Evaluation, call: ast.Call, measure: Measure, merge: Callable[[Any, Any], Any]
+        self,
+        first: Evaluation,
+        call: ast.Call,
+        measure: Callable[[Evaluation, ast.Call], Any],
+        merge: Callable[[Any, Any], Any],
     ) -> Any:
         assert self.stream is not None
         expression, names, learned, freq = first.expression, first.names, first.learned, self.freq
@@ -86,14 +107,23 @@ class Learner:
         def measured(rows: Table) -> Any:
             table = filled(typed_like(example, rows), medians)
             evaluation = Evaluation(expression, table, names, dict(learned))
-            node = expression.syntax.call(text)
-            chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(node)), table, freq)
-            return measure(*chunk) if len(chunk[0]) else None
+            return measure(evaluation, expression.syntax.call(text))
 
         def fold(tables: Iterator[Table]) -> Any:
             return reduce(either_state, map(measured, filter(len, tables)), None)
 
         return self.stream.reduce(columns, fold, either_state)
+
+
+def _measured(measure: Measure, freq: str | None, evaluation: Evaluation, call: ast.Call) -> Any:
+    chunk = _complete_rows(evaluation.run(lambda: evaluation.inputs(call)), evaluation.table, freq)
+    return measure(*chunk) if len(chunk[0]) else None
+
+
+def _counted(freq: str | None, evaluation: Evaluation, call: ast.Call) -> tuple[Seen, Counter[Any]]:
+    values = evaluation.run(lambda: evaluation.factor(call))
+    copies = None if freq is None else read_weights(evaluation.table, freq, "freq_weights")
+    return Seen.of(values, None), counted(values, copies)
 
 
 def is_blank(column: Any) -> bool:

@@ -112,6 +112,8 @@ def level_numbers(categories: Categories, numbering: dict[Any, int]) -> Ints:
     if isinstance(example, float | pd.Period):
         for code in np.flatnonzero(numbers[:-1] < 0):
             numbers[code] = numbering.get(_as_stored_elsewhere(distinct[code], example), -1)
+    if categories.other is not None:
+        numbers[:-1][numbers[:-1] < 0] = numbering.get(categories.other, -1)
     return numbers
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from formulareg.design.encode import FrameRows
 from formulareg.design.frame import Roles, read_weights
 from formulareg.design.schema import Schema
 from formulareg.design.unseen import LevelCounts, Unseen, unseen_rows
-from formulareg.errors import DataError, check_choice, warn
+from formulareg.errors import DataError, check_choice, listing, warn
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.sources.frames import aligned, own_vector
@@ -31,6 +31,7 @@ class Predictor:
     weights: Any = None  # A column's name or a vector.
     block_rows: int | None = None  # For a measure that gains from long blocks.
     counts: LevelCounts | None = None  # If any row may have to be averaged.
+    silent: bool = False  # Whether rows that unseen="nan" leaves blank go unreported.
 
     def source(self, data: object) -> Source:
         return self.schema.source(data)
@@ -58,6 +59,8 @@ class Predictor:
         rows = FrameRows(self.schema, self.schema.frame(table, NO_ROLES), self.unseen)
         for caution in rows.frame.cautions:
             warn(caution)
+        if rows.refused and not self.silent:
+            warn_of_blanks(rows.refused)
         weights = self._weights(table)
 
         def enter(places: Ints | slice, batch: Block | Unseen) -> None:
@@ -80,6 +83,15 @@ class Predictor:
 
 
 NO_ROLES = Roles()
+
+
+def warn_of_blanks(refused: Mapping[str, Bools]) -> None:
+    """Given, for each factor, the rows with a level that the fit never saw."""
+    blank = np.any(list(refused.values()), axis=0)
+    warn(
+        f"The prediction is NaN for {blank.sum():,} of {len(blank):,} rows, which have a level of "
+        f"{listing(refused)} that the fit never saw. unseen='average' predicts them."
+    )
 
 
 def batches(

@@ -15,6 +15,7 @@ from formulareg.design.frame import Frame, Roles
 from formulareg.design.lags import LaggedSource, Timeline, operands
 from formulareg.design.variables import Variable, computed_columns, factor_column
 from formulareg.formula.gaps import either
+from formulareg.formula.lumping import Lumping
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Layout
 from formulareg.sources import Source, Table, open_source
@@ -54,6 +55,13 @@ class Schema:
     def fills(self) -> bool:
         """Whether gaps in the inputs are filled."""
         return any(each.medians is not None for each in self.variables.values())
+
+    @cached_property
+    def lumps(self) -> bool:
+        learned = (
+            each for variable in self.variables.values() for each in variable.learned.values()
+        )
+        return any(isinstance(each, Lumping) for each in learned)
 
     @cached_property
     def for_prediction(self) -> Schema:

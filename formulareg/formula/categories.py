@@ -27,6 +27,7 @@ class Categories:
     reference: Any = None  # The level to put first.
     contrast: Any = None
     ranks: dict[Any, Any] | None = None  # What to sort each value by, if not by itself.
+    other: Any = None  # The level of any value that a fit never saw.
 
     def __len__(self) -> int:
         return len(self.codes)

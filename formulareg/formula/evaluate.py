@@ -22,6 +22,7 @@ from formulareg.formula.expression import (
     reads_columns,
 )
 from formulareg.formula.gaps import Gaps, any_in_row, either
+from formulareg.formula.lumping import Lumping, lump
 from formulareg.formula.matching import as_written, takes_labels
 from formulareg.formula.operations import Operations
 from formulareg.formula.transforms import Bins, Learned
@@ -90,7 +91,7 @@ class Evaluation(Operations):
         text = self.expression.syntax.texts[node]
         if text in self.learned:
             known = self.learned[text]
-            if isinstance(known, Learned) and isinstance(node, ast.Call):
+            if isinstance(known, Learned | Lumping) and isinstance(node, ast.Call):
                 return self._transform(node, known)
             return known
         result, gaps = self._apart(evaluate, node)
@@ -122,7 +123,7 @@ class Evaluation(Operations):
             function = vocabulary.VOCABULARY[name]  # As in patsy.bs(x, df=4).
         if choice := _as_choice(function, node):
             return self._choice(*choice)
-        if id(function) in _TRANSFORMS and self.learner:
+        if (id(function) in _TRANSFORMS or function is lump) and self.learner:
             return self._learn(node, function)
         if function is functions.requiring:
             value, gaps = self._apart(self.value, node.args[0])
@@ -176,7 +177,16 @@ class Evaluation(Operations):
         numbers = [arithmetic.numbers(value) for value in values]
         return [each[:, None] if each.ndim == 1 else each for each in numbers]
 
-    def _transform(self, node: ast.Call, learned: Learned) -> Any:
+    def factor(self, node: ast.Call) -> Categories:
+        """The first argument of lump()."""
+        values = self.value(node.args[0]) if node.args else None
+        if not (isinstance(values, Categories) or self._is_column(values)):
+            raise ValueError("its first argument must be a column")
+        return Categories.of(values)
+
+    def _transform(self, node: ast.Call, learned: Learned | Lumping) -> Any:
+        if isinstance(learned, Lumping):
+            return learned.apply(self.factor(node))
         x = side_by_side(self.inputs(node, learning=False))
         if caution := learned.caution(x):
             self.cautions.append(f"{self.expression.name} {caution}")

@@ -27,7 +27,7 @@ _ASKS_ABOUT_MISSING = frozenset(
 _SKIPS_MISSING = ("na_rm=TRUE", "na_rm=T", "na_rm=True")
 LAGS = frozenset({"lag", "lead", "diff"})
 MAKES_LEVELS = frozenset({"C", "factor", "as_factor", "relevel"})
-_MAKES_LABELS = MAKES_LEVELS | {"interaction", "as_character"}
+_MAKES_LABELS = MAKES_LEVELS | {"interaction", "as_character", "lump"}
 _USES_LABELS = frozenset({"isin", "astype", "map", "replace", "eq", "ne"})
 _LEVEL_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from formulareg.formula import categories, contrasts, functions, splines, transforms
+from formulareg.formula import categories, contrasts, functions, lumping, splines, transforms
 
 TRANSFORMS: dict[str, Callable[..., transforms.Learned]] = {
     "center": transforms.center,
@@ -102,6 +102,7 @@ def _lag(*_: Any, **__: Any) -> None:
 
 VOCABULARY: dict[str, Any] = {
     **TRANSFORMS,
+    "lump": lumping.lump,
     **MATHEMATICS,
     **dict.fromkeys(["lag", "lead", "diff"], _lag),
     **FACTORS,

@@ -147,7 +147,7 @@ def predictions(
         notes[0] += f" for a row of weight {written(weight)}"
 
     def predicted(by: Subject) -> Floats:
-        predictor = by.predictor(interval, alpha, weight, "nan")
+        predictor = replace(by.predictor(interval, alpha, weight, "nan"), silent=True)
         schema, values = predictor.schema, np.full((predictor.width, len(table)), np.nan)
         require_row_wise(schema)
         defined = _defined(schema, table)

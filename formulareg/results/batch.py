@@ -52,6 +52,7 @@ class Batch:
         solved = by_group.solve(moments, rows.layout.intercept)
         if not solved.sound.any() or remarks.cautions(rows, None):
             return None
+        rows.tally.warn_if_most_dropped()
         for message in held.messages:
             warn(message)
         return cls(rows.schema, solved, tuple(remarks.notes(inputs.formula, rows)))

@@ -11,7 +11,7 @@ import numpy as np
 from formulareg.design.encode import FrameRows
 from formulareg.design.frame import Frame, Roles
 from formulareg.design.groups import ABSENT, UNSEEN, Groups, rows_by_group
-from formulareg.design.prediction import Predictor
+from formulareg.design.prediction import Predictor, warn_of_blanks
 from formulareg.design.schema import Schema
 from formulareg.errors import DataError, did_you_mean, listing, warn, warning_once
 from formulareg.numerics.arrays import Bools, Floats, Ints
@@ -96,7 +96,9 @@ class RoutedPredictor(Predictor):
                 "An average over groups has no interval. Leave the interval out, or pass "
                 "unseen='nan' to give NaN for the rows whose group has no fit."
             )
-        weights = self._weights(table)
+        weights, groups = self._weights(table), self.router.groups
+        if self.unseen == "nan" and (strange := groups.numbers(table) == UNSEEN).any():
+            warn_of_blanks({", ".join(groups.columns): strange})
 
         def measure(number: int, rows: Ints) -> Floats:
             own = self.of_group(number)

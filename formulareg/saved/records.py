@@ -16,7 +16,7 @@ from formulareg.design.response import Response
 from formulareg.design.schema import Schema
 from formulareg.design.steps import Step
 from formulareg.design.variables import Variable
-from formulareg.formula import splines, transforms
+from formulareg.formula import lumping, splines, transforms
 from formulareg.formula.expression import Expression
 from formulareg.inference.conformal import Calibration
 from formulareg.inference.instruments import InstrumentTest
@@ -91,6 +91,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "scaling": (transforms.Affine, _keys("scale", centre="shift")),
     "polynomial": (transforms.Polynomial, _keys("powers mean centres norms")),
     "bins": (transforms.Bins, _keys("breaks labels right include_lowest")),
+    "lumping": (lumping.Lumping, _keys("kept other")),
     "b_spline": (splines.BSpline, _keys("knots degree mixture natural")),
     "cubic_spline": (splines.CubicSpline, _keys("knots cyclic mixture")),
     "tensor": (splines.Tensor, _keys("widths mixture")),

@@ -91,6 +91,7 @@ def test_formats_validation_and_plot(run, tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_predict_keeps_every_row_and_copies_columns(run):
     run("fit", "sales + newspaper ~ TV + diet", "data.csv", "--save", "m.json")
     new = 'id;TV;diet\n007;1,5;zero\n"a;b";;zero\n008;3;new\n'

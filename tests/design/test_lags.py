@@ -30,6 +30,7 @@ def test_lags_stay_within_units_and_stop_at_gaps_in_any_order(seed):
 
 
 @pytest.mark.parametrize("formula", R["lags"])
+@pytest.mark.filterwarnings("ignore:.* rows were dropped")
 def test_lags_equal_fixests(formula):
     result, theirs = fr.fit(formula, D, **PANEL), R["lags"][formula]
     assert result.nobs == theirs["nobs"]
@@ -84,6 +85,7 @@ def test_a_row_that_is_dropped_still_gives_its_lag():
     assert fr.fit("y ~ lag(x)", rows, weights="w", **PANEL).nobs == 5
 
 
+@pytest.mark.filterwarnings("ignore:.* rows were dropped")
 def test_time_and_panel_are_left_out_of_the_dot_and_a_row_needs_both():
     rows = SMALL.assign(t=SMALL.t.mask(SMALL.x == 3), id=SMALL.id.mask(SMALL.x == 10))
     result = fr.fit("diff(y) ~ .", rows, **PANEL)
@@ -179,6 +181,7 @@ def test_shifts_that_keep_to_their_units_are_allowed():
         fr.fit("y ~ x.shift(1)", SMALL).with_cov(cluster="id")
 
 
+@pytest.mark.filterwarnings("ignore:.* rows were dropped")
 def test_the_callers_own_lag_keeps_its_meaning():
     doubled = fr.fit("y ~ lag(x)", SMALL, env={"lag": lambda x: 2 * x}, **PANEL)
     assert_allclose(doubled.params, fr.fit("y ~ I(2 * x)", SMALL).params)

@@ -45,6 +45,7 @@ def test_random_terms_equal_rs_and_so_do_their_names(part, backend):
         assert again.equals(found) and again.name == found.name
 
 
+@pytest.mark.filterwarnings("ignore:.* rows were dropped")
 def test_random_terms_are_the_same_in_chunks():
     data = TABLE.assign(y=np.sin(np.arange(12)))
     for term in [term for term in R["terms"] if "na.rm" not in term][:40]:

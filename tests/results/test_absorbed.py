@@ -53,6 +53,7 @@ def test_levels_that_are_not_connected_have_no_prediction():
 
 
 @pytest.mark.parametrize("factors", ["a + b", "a + g:b"])
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_unseen_levels(factors):
     settings = {"weights": "w", "freq_weights": "f"}
     r = fr.fit(f"y ~ x | {factors}", DATA, **settings)

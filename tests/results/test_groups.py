@@ -171,6 +171,7 @@ def test_a_group_that_cannot_be_fitted_is_nan_and_named(tmp_path):
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + f", "y ~ scale(x) + f"])
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_unseen_groups(formula):
     r = fr.fit(formula, DATA, by="g")
     new = pd.DataFrame({"x": 1.0, "f": [*"aaa", "new"], "g": ["North", None, "east", "west"]})

@@ -113,6 +113,7 @@ def test_each_row_gets_one_prediction(d):
     assert list(fr.fit("y ~ 1", d).predict(new)) == [9.125] * 3
 
 
+@pytest.mark.filterwarnings("ignore:The prediction is NaN")
 def test_an_unseen_level(d):
     r, new = fr.fit("y ~ g", d), {"g": ["b", "zebra"]}
     with pytest.raises(fr.DataError, match="'zebra'"):
