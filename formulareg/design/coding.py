@@ -108,6 +108,19 @@ def _outline(terms: tuple[Term, ...], factors: frozenset[str]) -> Outline:
             f"A term may cross at most {MAX_CROSSED} factors, and all the terms together at most "
             f"{MAX_SUBSETS:,} sets of them. Use a lower order."
         )
+    # patsy codes and lists together the terms that have the same numeric variables, first those
+    # with none. A term that has only such variables, and has them alone, needs none of its work.
+    buckets: dict[frozenset[str], list[Term]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(frozenset(term) - factors, []).append(term)
+    plain = {each[0] for key, each in buckets.items() if key and [*map(len, each)] == [len(key)]}
+    coded = _coded_by_patsy([term for term in terms if term not in plain], factors)
+    coded += tuple((term, (tuple((name, True) for name in term),)) for term in plain)
+    places = {key: place for place, key in enumerate(buckets)}
+    return tuple(sorted(coded, key=lambda each: places[frozenset(each[0]) - factors]))
+
+
+def _coded_by_patsy(terms: list[Term], factors: frozenset[str]) -> Outline:
     stand_ins = [patsy.Term([_StandIn(name, name in factors) for name in term]) for term in terms]
     (info,) = patsy.design_matrix_builders([stand_ins], lambda: [{}], patsy.EvalEnvironment([]))
 

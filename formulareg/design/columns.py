@@ -45,7 +45,8 @@ class Subterm:
 
     @property
     def width(self) -> int:
-        return prod(coding.width for coding in self.codings)
+        codings = self.codings
+        return codings[0].width if len(codings) == 1 else prod(each.width for each in codings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,8 @@ class Design:
         return prod(coding.width for coding in subterm.codings if self.is_dummies(coding))
 
     def is_grouped(self, subterm: Subterm) -> bool:
-        return self.cells(subterm) >= GROUP_FROM and subterm.term not in self.endogenous
+        wide = subterm.width >= GROUP_FROM and self.cells(subterm) >= GROUP_FROM
+        return wide and subterm.term not in self.endogenous
 
     def _is_plain(self, subterm: Subterm) -> bool:
         return (
@@ -169,20 +171,23 @@ class Design:
 
     @cached_property
     def layout(self) -> Layout:
-        dense, groups, indicator, start = [np.empty(0, np.intp)], [], [np.empty(0, bool)], 0
+        dense: list[int] = []
+        groups, indicator, start = [], [], 0
         for subterm in self.subterms:
-            places = np.arange(start, start + subterm.width)
-            start += subterm.width
-            indicator.append(np.full(subterm.width, all(map(self.is_dummies, subterm.codings))))
+            places = range(start, start := start + subterm.width)
+            indicator.append(all(map(self.is_dummies, subterm.codings)))
             if not self.is_grouped(subterm):
-                dense.append(places)
+                dense += places
                 continue
             # With the dummies' axes last, each row of the grid is one group.
             backwards = subterm.codings[::-1]
             axes = sorted(range(len(backwards)), key=lambda axis: self.is_dummies(backwards[axis]))
-            grid = places.reshape([coding.width for coding in backwards]).transpose(axes)
+            grid = (
+                np.arange(places.start, start).reshape([c.width for c in backwards]).transpose(axes)
+            )
             groups += list(grid.reshape(-1, self.cells(subterm)))
-        held = np.concatenate(dense), tuple(groups), np.concatenate(indicator)
+        dummies = np.array(indicator, bool).repeat([each.width for each in self.subterms])
+        held = np.array(dense, np.intp), tuple(groups), dummies
         layout = Layout(start, *held, () in self.terms, precedence=self._precedence())
         if self.random:
             layout = replace(layout, random=tuple(each.grouping for each in self.random))

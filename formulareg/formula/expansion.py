@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import groupby
 from math import comb
 from typing import Any
 
-from patsy.desc import Evaluator
+from patsy.desc import Evaluator, IntermediateExpr, Term
+from patsy.eval import EvalFactor
 from patsy.infix_parser import ParseNode
 
 from formulareg.errors import did_you_mean
 from formulareg.formula.origin import Origin
-from formulareg.formula.spelling import MAX_TERMS, Respelling
+from formulareg.formula.spelling import DOT, MAX_TERMS, Respelling
 
 MAX_ORDER = 12  # Variables in one interaction. patsy visits every subset of its factors.
 MAX_DEPTH = 100
@@ -20,20 +22,30 @@ MAX_STEPS = 150_000  # Terms that patsy may build on the way: under a second's w
 _INTERCEPT_OR_SUM = ("ZERO", "ONE", "+", "-")
 
 
+class _Column(EvalFactor):
+    """One of the columns in ".". patsy would tokenise each name twice, for seconds in all."""
+
+    def __init__(self, code: str, origin: Any) -> None:
+        self.code, self.origin = code, origin
+
+
 class CheckedExpansion(Evaluator):
     """Looks at the operands of each operator before patsy applies it."""
 
     def __init__(self, respelling: Respelling) -> None:
         super().__init__()
-        self.respelling = respelling
+        self.respelling, self._origin = respelling, cache(respelling.origin)
         self.known: dict[Any, Any] = {}
         self.depth = self.steps = 0
         self.nestings: list[tuple[Any, Origin]] = []  # The terms left of each "/".
 
     def origin(self, node: Any) -> Origin:
-        return self.respelling.origin(node.origin.start, node.origin.end)
+        return self._origin(node.origin.start, node.origin.end)
 
     def eval(self, tree: Any, require_evalexpr: bool = True) -> Any:
+        if tree not in self.known and tree.type == "PYTHON_EXPR" and tree.token.extra == DOT:
+            terms = [Term([_Column(code, tree.origin)]) for code in self.respelling.dot_codes]
+            self.known[tree] = IntermediateExpr(False, None, False, terms)
         if tree not in self.known:
             self.depth += 1
             if self.depth > MAX_DEPTH:

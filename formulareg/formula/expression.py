@@ -31,6 +31,8 @@ _MAKES_LABELS = MAKES_LEVELS | {"interaction", "as_character", "lump"}
 _USES_LABELS = frozenset({"isin", "astype", "map", "replace", "eq", "ne"})
 _LEVEL_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 
+_LOAD = ast.Load()
+
 
 class ColumnNode(ast.Name):
     """A name that refers to a column."""
@@ -74,6 +76,9 @@ class Expression:
 class Syntax:
     """The tree of an expression, with a ColumnNode wherever it reads a column."""
 
+    # Thousands of bare columns share these, which spares the garbage collector.
+    _bound = _asked = frozenset[str]()
+
     def __init__(self, name: str, known: Collection[str], origin: Origin) -> None:
         self.known, self.origin = known, origin
         self.columns: dict[str, None] = {}
@@ -81,17 +86,14 @@ class Syntax:
         self.texts: dict[ast.expr, str] = {}  # Of calls and subscripts: keys of what they learn.
         self.arguments: dict[ast.expr, list[str]] = {}  # The texts within each call of LAGS.
         self.tree: ast.expr
-        self._column_of: dict[str, str] = {}
-        self._bound: set[str] = set()
-        self._asked: set[str] = set()
         if name in known and display_name(name) == name:
             self.tree = self._column(name, exact=False, asked=False)
         else:
             tree = self._parse(name)
-            self._bound = set(_bound_names(tree))
+            self._bound = frozenset(_bound_names(tree))
             self.tree = self._visit(tree, 0, exact=0, asked=False, data=True)
         # The columns of which no function asks whether they are missing.
-        self.required = [column for column in self.columns if column not in self._asked]
+        self.required = tuple(column for column in self.columns if column not in self._asked)
 
     @property
     def bare_column(self) -> str | None:
@@ -130,8 +132,8 @@ class Syntax:
     def _column(self, column: str, exact: bool, asked: bool) -> ColumnNode:
         self.columns[column] = None
         if asked:
-            self._asked.add(column)
-        node = ColumnNode(id=f"_read_{list(self.columns).index(column)}_", ctx=ast.Load())
+            self._asked |= {column}
+        node = ColumnNode(id=f"_read_{list(self.columns).index(column)}_", ctx=_LOAD)
         node.column, node.exact, node.asked = column, exact, asked
         return node
 

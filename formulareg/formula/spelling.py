@@ -12,7 +12,7 @@ from formulareg.formula.origin import Origin
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 50
-MAX_TERMS = 20_000
+MAX_TERMS = 30_000
 
 STRING = r"""[rbfRBF]{0,2}(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
 _NAME = r"[^\W\d]\w*(?:\.\w*){0,50}"
@@ -22,7 +22,9 @@ TOKEN = re.compile(
     rf"|(?P<name>{_NAME})|(?P<space>\s+)|(?P<mark>%in%|%/%|%%|&&|\|\||[!=<>]=|//|\*\*|.)",
     re.DOTALL,
 )
+_AMBIGUOUS = re.compile(r"[():\[\]]|^$")
 _STAND_IN = re.compile(r"_column_(\d+)_")
+DOT = "_column_999999999_"  # The stand-in for ".".
 _MARKS = {"^": "**", "%%": "%", "%/%": "//", "&&": "&", "||": "|", "!": " not "}
 _PYTHON_MARKS = frozenset("+-*/%&|<>=~:,.()[]{}@") | {"!=", "==", "<=", ">=", "**", "//"}
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
@@ -53,7 +55,7 @@ def written(column: str) -> str:
 
 def display_name(column: str) -> str:
     """A column's name as a term: in backticks only where it could pass for another term."""
-    ambiguous = column == "Intercept" or re.search(r"[():\[\]]|^$", column)
+    ambiguous = column == "Intercept" or _AMBIGUOUS.search(column)
     return f"`{column}`" if ambiguous else column
 
 
@@ -74,7 +76,7 @@ class Respelling:
         """
         self.text, self.columns, self.dot = text, columns, dot
         self.stand_ins: dict[str, str] = {}  # By column.
-        self.has_dot = False
+        self.has_dot, self.dot_codes = False, list[str]()
         self.summands = 1  # Before any crossing.
         self._tokens: list[precedence.Token] = []
         self._lambdas: list[int] = []  # The depth of each that still awaits its colon.
@@ -209,7 +211,8 @@ class Respelling:
                 raise origin.error("'.' stands for the other columns, and there are none.")
             self.has_dot, self.summands = True, self.summands + len(self.dot) - 1
             self._check_size(origin)
-            return self._value("(" + "+".join(map(self._refer, self.dot)) + ")")
+            self.dot_codes = list(map(self._refer, self.dot))
+            return self._value(f"({DOT})")
         elif mark in "+-" and not in_code:
             self.summands += 1
             self._check_size(origin)

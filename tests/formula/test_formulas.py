@@ -245,3 +245,11 @@ def test_any_string_fits_or_raises_our_error(d, seed):
         with suppress(fr.FormularegError):
             fitted += bool(str(fr.fit(str(formula).format(text), d, env={})))
     assert fitted
+
+
+def test_a_dot_takes_twenty_thousand_columns():
+    values = np.random.default_rng(0).normal(size=(3, 20_002))
+    frame = pd.DataFrame(values).add_prefix("x ").rename(columns={"x 0": "y"})
+    y, x = fr.design_matrices("y ~ . - `x 1`", frame)
+    assert list(x.columns) == ["Intercept", *frame.columns[2:]]
+    assert np.array_equal(np.c_[y, x.iloc[:, 1:]], np.delete(values, 1, axis=1))
