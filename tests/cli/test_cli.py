@@ -247,3 +247,12 @@ def test_kept_columns_are_unchanged_or_refused(run):
     for name in ("items", "blob"):
         status, printed, errors = run("predict", "m.json", "new.parquet", "--keep", name)
         assert (status, printed) == (1, "") and f"--keep {name}" in errors
+
+
+def test_a_family_goes_with_a_penalty_and_with_compare(run):
+    formula, flags = "I(sales > 14) ~ radio + diet", ["--family", "binomial", "--format", "json"]
+    model = fr.Model(formula, "lasso", family="binomial", penalty="1se")
+    _, out, _ = run("fit", formula, "data.csv", "--method", "lasso", "--penalty", "1se", *flags)
+    assert json.loads(out)["params"] == model.fit("data.csv").params.to_dict()
+    _, out, _ = run("compare", formula, "data.csv", "--method", "glm", "--method", "gd", *flags)
+    assert repr(fr.cross_validate(formula, "data.csv", family="binomial").auc) in out
