@@ -20,6 +20,7 @@ from formulareg.numerics.absorbing.within import Within, absorb
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block, Layout
 from formulareg.numerics.factorisation import ROUNDING, factorise
+from formulareg.numerics.gram import Basis, Gram
 from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored, with_effects
@@ -109,18 +110,30 @@ def solve(rows: Rows, options: object = None) -> list[LeastSquaresSolution]:
     stages = Stages(width, layout.endogenous, within)
     joint = stages.joint(rows)
     norms = np.zeros(joint.layout.width) if within is None else within.norms[: -layout.outputs]
+    # Absorbing has found the joint cross-products, and each stage's columns mix the joint ones.
+    gram, exogenous = None if absorbed is None else absorbed.gram, stages.exogenous(joint)
+    units = np.eye(0 if gram is None else len(gram.matrix))
     first_rows = stages.first_rows(joint)
-    first = factorise(first_rows, made_of=norms[stages.exogenous(joint)])
+    start = gram and _start(first_rows, gram, units[[*exogenous, *stages.endogenous]])
+    first = factorise(first_rows, start=start, made_of=norms[exogenous])
     stages = replace(stages, first=tuple(solve_factored(first_rows, first)))
     made_of = norms[:width].copy()
     for column, each in zip(stages.endogenous, stages.first, strict=True):
         made_of[column] += np.sqrt(each.ssr + each.coef**2 @ first.norms**2)
     second_rows = stages.second_rows(joint)
-    second = factorise(second_rows, made_of=made_of)
+    if gram is not None:
+        mixtures = np.delete(units, np.s_[width : joint.layout.width], axis=0)
+        mixtures[stages.endogenous] = [each.coef @ units[exogenous] for each in stages.first]
+        start = _start(second_rows, gram, mixtures)
+    second = factorise(second_rows, start=start, made_of=made_of)
     _require_identified(stages, joint, second.span.aliased, made_of)
     solutions = solve_factored(second_rows, second)
-    regressors = Columns(joint.layout, np.arange(width), 1)
-    squares = joint.total(partial(_squares, regressors, solutions))
+    if gram is None:
+        regressors = Columns(joint.layout, np.arange(width), 1)
+        squares = joint.total(partial(_squares, regressors, solutions))
+    else:
+        left = units[joint.layout.width :] - [each.coef @ units[:width] for each in solutions]
+        squares = np.einsum("ij,ij->i", left @ gram.matrix, left)
     rank, found = None if equations is None else Rank.of(equations), []
     for output, (solution, ssr) in enumerate(zip(solutions, squares.tolist(), strict=True)):
         perfect = bool(ssr <= ROUNDING**2 * (solution.coef**2 @ second.norms**2))
@@ -136,6 +149,11 @@ def solve(rows: Rows, options: object = None) -> list[LeastSquaresSolution]:
         total = float(second.gram.matrix[width + output, width + output])
         found.append(with_effects(whole, effects, own, total))
     return list(found)
+
+
+def _start(rows: Rows, joint: Gram, mixtures: Floats) -> tuple[Basis, Gram, None]:
+    matrix = mixtures @ joint.matrix @ mixtures.T
+    return Basis(rows.layout, np.zeros(len(matrix))), replace(joint, matrix=matrix), None
 
 
 def _squares(regressors: Columns, solutions: list[LeastSquaresSolution], block: Block) -> Floats:

@@ -116,6 +116,9 @@ def test_the_rest_of_a_result(case, tmp_path):
         pd.testing.assert_frame_equal(r.anova(), dummies.anova().loc[["x", "g"]], rtol=1e-6)
         new = data[:5].assign(a=99)
         np.testing.assert_allclose(*(e.predict(new, unseen="average") for e in (r, dummies)), 1e-6)
+        ours, theirs = (fr.cross_validate(each, data, 3, "state") for each in (r, dummies))
+        assert ours.n_unseen == len(data)
+        np.testing.assert_allclose(ours.predictions, theirs.predictions, rtol=1e-6)
         assert r.bootstrap(10).bse.notna().all()
     aliased = quiet_fit(f"{terms} + sex | a + b", data, **family)
     with pytest.warns(fr.FormularegWarning, match="every level's error"):

@@ -124,6 +124,14 @@ def test_absorbed_factors_equal_their_dummies(settings, units):
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-7)
 
 
+def test_a_large_fit_takes_its_stages_from_one_pass():
+    data, ending = panel(40_000, units=500), "p + q ~ z1 + z2 + z3"
+    r = fr.fit(f"y + y2 ~ x | a + b | {ending}", data, weights="w")["y2"]
+    assert_like_dummies(r, fr.fit(f"y2 ~ x + C(a) + C(b) | {ending}", data, weights="w"), 1e-10)
+    with pytest.raises(fr.DataError, match="do not identify 'q'"):
+        fr.fit("y ~ x + v + z2 | a + b | p + q ~ z1", data)
+
+
 @pytest.mark.parametrize("errors", [{}, {"cov_type": "HC1"}, {"cluster": "state"}])
 def test_frequencies_are_repeated_rows(errors):
     formula = "y ~ x | a | p ~ z1 + z2"
