@@ -10,7 +10,7 @@ from typing import Any, get_args
 import formulareg
 from formulareg.methods import METHODS
 from formulareg.recipe import CovType, FamilyName, LinkName
-from formulareg.results.base import Scale
+from formulareg.results.base import Scale, ScoredScale
 from formulareg.sources.cells import Options
 
 FILE_OPTIONS = [option.name for option in fields(Options)]
@@ -48,7 +48,8 @@ def parser() -> ArgumentParser:
     predict = command("predict", "Write predictions as CSV.", "model", help="a file from --save")
     predict.add_argument("--interval", choices=("confidence", "prediction"))
     predict.add_argument("--alpha", type=float, default=0.05, help="0.05 gives 95%% intervals")
-    predict.add_argument("--scale", choices=get_args(Scale), default="response")
+    undoing = "original undoes a log or sqrt of the response"
+    predict.add_argument("--scale", choices=get_args(Scale), default="response", help=undoing)
     predict.add_argument("--weights", metavar="COLUMN", help="for a prediction interval")
     predict.add_argument(
         "--unseen", choices=("raise", "average", "nan"), default="raise", help="new levels"
@@ -73,6 +74,8 @@ def parser() -> ArgumentParser:
     compare.add_argument(
         "--unseen", choices=("raise", "average"), default="raise", help="in the test"
     )
+
+    compare.add_argument("--scale", choices=get_args(ScoredScale), default="response", help=undoing)
 
     select = command("select", "Choose among a formula's terms.", "formula", help=example)
     select.add_argument("--search", choices=("best", "forward", "backward"), default="best")

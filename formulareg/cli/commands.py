@@ -191,7 +191,7 @@ def compare(call: Call) -> int:
         data, test = fr.split(
             data, arguments.test_size, seed, time=getattr(arguments, "time", None)
         )
-    settings = {name: getattr(arguments, name) for name in ("cv", "groups", "unseen")}
+    settings = {name: getattr(arguments, name) for name in ("cv", "groups", "unseen", "scale")}
     table = fr.compare(models, data, test=test, seed=seed, **settings)
     if arguments.format == "json":
         output.show_json(table)

@@ -5,7 +5,7 @@ from formulareg.plotting.effects import means, terms
 from formulareg.plotting.estimates import coefficients, params_path
 from formulareg.plotting.fits import fit, plot_fits, surface
 from formulareg.plotting.groups import random_effects
-from formulareg.plotting.losses import history, path, plot_errors
+from formulareg.plotting.losses import history, path, plot_errors, sizes
 from formulareg.plotting.several import coefficients_across, group_fits
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "probabilities",
     "random_effects",
     "residuals",
+    "sizes",
     "surface",
     "terms",
 ]

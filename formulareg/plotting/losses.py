@@ -46,6 +46,16 @@ def path(
     return ax
 
 
+def sizes(table: pd.DataFrame, label: str, ax: Any) -> Any:
+    """A search's score by the number of terms. The table's columns are those two."""
+    (sizes, scores), (ax,) = table.sort_values("n_terms").to_numpy(float).T, canvas.panels(ax)
+    canvas.title(ax, "The best model found of each size")
+    best = sizes[scores.argmin()]
+    mark = f"chosen: {best:g}", best
+    draw(ax, sizes, [Losses(label, scores)], Scale("terms"), Scale(label), mark)
+    return ax
+
+
 def plot_errors(
     table: pd.DataFrame,
     baseline: Hashable | Mapping[str, float] = None,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from formulareg.design.encode import DesignRows
 from formulareg.design.prediction import Measure
 from formulareg.design.schema import Schema
 from formulareg.design.undoing import Transform, required_transform, transform_of, with_columns
@@ -104,6 +107,15 @@ def undone(schema: Schema, output: int, solution: Solution, smear: Floats | None
             "file lacks. Fit again with result.model.fit(data), and save that."
         )
     return Undone(inner=solution, transform=transform, smearing=smear)
+
+
+def all_undone(rows: DesignRows, solutions: Sequence[Solution]) -> list[Solution]:
+    """Those of each output of these training rows, or of each quantile of their one output."""
+    schema, outputs = rows.schema, cycle(range(rows.layout.outputs))
+    return [
+        undone(schema, at, each, smearing(schema, at, each, rows.output(at)))
+        for at, each in zip(outputs, solutions, strict=False)
+    ]
 
 
 def on_original_scale(record: Record[Any], smear: Floats | None) -> Record[Any]:

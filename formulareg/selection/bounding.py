@@ -16,7 +16,7 @@ import numpy as np
 from formulareg import progress
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.selection.criteria import Information
-from formulareg.selection.search import RUNNERS, Scored, Subsets
+from formulareg.selection.search import TIE_BREAK, Scored, Subsets, best_by_size
 
 BATCH_CELLS = 200_000  # Nodes are handled in batches that stay in the cache.
 
@@ -24,6 +24,7 @@ BATCH_CELLS = 200_000  # Nodes are handled in batches that stay in the cache.
 class _Nodes(NamedTuple):
     uppers: Floats  # (m, m, B)
     taken: np.ndarray  # (B,) A bit for each term.
+    sizes: np.ndarray  # (B,) The terms taken.
     ranks: np.ndarray  # (B,)
     ties: Floats  # (B,) The sum of the tie-breaks.
 
@@ -31,16 +32,17 @@ class _Nodes(NamedTuple):
         return _Nodes(*(each.take(chosen, axis=-1) for each in self))
 
 
-def branch_and_bound(space: Subsets, criterion: Information) -> list[Scored]:
-    """The best few of all subsets, as scoring each would find them."""
-    return _Search(space, criterion).run()
+def branch_and_bound(space: Subsets, criterion: Information, each_size: bool) -> list[Scored]:
+    """The best of all subsets, or of each size with the best first, as scoring each would find."""
+    found = _Search(space, criterion, each_size).run()
+    return found if each_size else found[:1]
 
 
 class _Search:
-    def __init__(self, space: Subsets, criterion: Information) -> None:
-        self.space, self.criterion = space, criterion
+    def __init__(self, space: Subsets, criterion: Information, each_size: bool) -> None:
+        self.space, self.criterion, self.each_size = space, criterion, each_size
         steps = list(space.steps(forward=False))
-        self.leaders = sorted(steps)[:RUNNERS]
+        self.leaders = best_by_size(steps)
         # The terms that matter most come first, so that leaving one out ends a branch early.
         # A term then also follows those that it needs.
         self.order = [min(a.subset - b.subset) for a, b in pairwise(steps)][::-1]
@@ -60,21 +62,23 @@ class _Search:
         # Terms may share a column, and the triangle must still be square.
         padded = np.vstack([triangle.upper[:, columns], np.zeros((len(columns),) * 2)])
         upper = np.asarray(np.linalg.qr(padded, mode="r"))[fixed:, fixed:, None]
-        pending = [(0, _Nodes(upper, np.zeros(1, np.int64), np.full(1, fixed), np.zeros(1)))]
+        none = np.zeros(1, np.int64)
+        pending = [(0, _Nodes(upper, none, none, none + fixed, np.zeros(1)))]
         with progress.bar("Selecting", unit="model") as advance:
             while pending:
                 depth, nodes = pending.pop()
                 if depth < len(terms):
                     advance(len(nodes.taken))
                     children = self._children(nodes, self.order[depth])
-                    pending += [(depth + 1, batch) for batch in self._promising(children)]
-        return self.leaders
+                    batches = self._promising(children, len(terms) - depth - 1)
+                    pending += [(depth + 1, batch) for batch in batches]
+        return sorted(self.leaders.values())
 
     def _children(self, nodes: _Nodes, place: int) -> _Nodes:
         triangle = self.criterion.triangle
         columns = triangle.spans[self.space.terms[place]]
         needs = sum(1 << other for other in self.space.needs[place])
-        uppers, taken, ranks, ties = nodes.pick(np.flatnonzero(nodes.taken & needs == needs))
+        uppers, taken, sizes, ranks, ties = nodes.pick(np.flatnonzero(nodes.taken & needs == needs))
         leaving = nodes
         for noise in triangle.noise[columns]:
             aliased, rest = np.abs(uppers[0, 0]) <= noise, uppers[1:, 1:]
@@ -82,33 +86,41 @@ class _Search:
                 rest[..., aliased] = _without_first(uppers[..., aliased])
             uppers, ranks = rest, ranks + ~aliased
             leaving = leaving._replace(uppers=_without_first(leaving.uppers))
-        taking = _Nodes(uppers, taken | 1 << place, ranks, ties + self.space.tie_break(place))
+        ties = ties + self.space.tie_break(place)
+        taking = _Nodes(uppers, taken | 1 << place, sizes + 1, ranks, ties)
         self._enter(taking)
         return _Nodes(
             *(np.concatenate(pair, axis=-1) for pair in zip(taking, leaving, strict=True))
         )
 
-    def _keys(self, nodes: _Nodes, ssr: Floats, more: int = 0) -> Floats:
-        return self.criterion.of(ssr, nodes.ranks + more) / self.criterion.nobs + nodes.ties
+    def _keys(self, nodes: _Nodes, ssr: Floats) -> Floats:
+        return self.criterion.of(ssr, nodes.ranks) / self.criterion.nobs + nodes.ties
 
     @property
-    def _to_beat(self) -> float:
-        return self.leaders[-1].key if len(self.leaders) == RUNNERS else np.inf
+    def _to_beat(self) -> Floats:
+        """The key that a model of each size must be under."""
+        keys = np.array([self.leaders[size].key for size in range(len(self.leaders))])
+        return keys if self.each_size else np.full(len(keys), keys.min())
 
     def _enter(self, nodes: _Nodes) -> None:
         """Let the models that stop at these nodes compete. Those that may lead are scored anew."""
         keys = self._keys(nodes, np.sum(nodes.uppers[:, -1] ** 2, axis=0))
-        hopeful = (keys < self._to_beat).nonzero()[0]
+        keys[nodes.ranks >= self.criterion.nobs] = np.inf
+        hopeful = (keys < self._to_beat[nodes.sizes]).nonzero()[0]
         for node in hopeful[keys[hopeful].argsort()]:
-            if keys[node] >= self._to_beat:
-                break
-            subset = frozenset(at for at in self.order if nodes.taken[node] >> at & 1)
-            self.leaders = sorted({*self.leaders, self.space.scored(subset)})[:RUNNERS]
+            if keys[node] < self.leaders[size := int(nodes.sizes[node])].key:
+                subset = frozenset(at for at in self.order if nodes.taken[node] >> at & 1)
+                self.leaders[size] = min(self.leaders[size], self.space.scored(subset))
 
-    def _promising(self, nodes: _Nodes) -> list[_Nodes]:
+    def _promising(self, nodes: _Nodes, undecided: int) -> list[_Nodes]:
         """Batches of the nodes that may hold a leader, the likeliest last."""
-        bounds = self._keys(nodes, nodes.uppers[-1, -1] ** 2, self.least_added)
-        hopeful = (bounds < self._to_beat).nonzero()[0]
+        to_beat = self._to_beat
+        cost = self.least_added * self.criterion.penalty / self.criterion.nobs + TIE_BREAK
+        limits = np.full(len(to_beat), -np.inf)  # By size, before the cost of further terms.
+        for more in range(1, undecided + 1):
+            limits[:-more] = np.maximum(limits[:-more], to_beat[more:] - more * cost)
+        bounds = self._keys(nodes, nodes.uppers[-1, -1] ** 2)
+        hopeful = (bounds < limits[nodes.sizes]).nonzero()[0]
         hopeful = hopeful[np.argsort(-bounds[hopeful])]
         step = max(BATCH_CELLS // len(nodes.uppers) ** 2, 1)
         batches = np.array_split(hopeful, -(-len(hopeful) // step)) if len(hopeful) else []

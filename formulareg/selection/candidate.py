@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,7 @@ from formulareg.design.encode import FrameRows
 from formulareg.design.fitted import TrainingData
 from formulareg.design.frame import Frame
 from formulareg.design.training import Inputs, training_rows
+from formulareg.design.undoing import required_transform, with_columns
 from formulareg.errors import DataError, FormulaError, did_you_mean
 from formulareg.fitting import Model
 from formulareg.formula.parse import Term
@@ -72,6 +74,7 @@ class Candidate:
     model: Model
     inputs: Inputs
     search: Callable[[Candidate], Terms] | None = None  # Chooses among the terms before a fit.
+    scale: str = "response"  # On which its errors are measured.
 
     @classmethod
     def read(cls, model: Model, source: Source) -> Candidate:
@@ -100,9 +103,25 @@ class Candidate:
         assert isinstance(rows, FrameRows)
         return rows
 
-    @property
+    @cached_property
     def frame(self) -> Frame:
-        return self.rows.frame
+        """With the responses on the scale of the errors."""
+        frame, schema = self.rows.frame, self.rows.schema
+        if not self.undoes:
+            return frame
+        frame, variables = copy(frame), with_columns(schema, schema.responses).variables
+        frame.values = frame.values | {
+            name: variables[name].on(frame.table, schema.names) for name in schema.responses
+        }
+        return frame
+
+    @property
+    def undoes(self) -> bool:
+        """Whether any response is mapped back before it is scored."""
+        schema = self.rows.schema
+        return self.scale == "original" and any(
+            required_transform(schema, name) for name in schema.responses
+        )
 
     def column(self, given: Any, role: str) -> Any:
         """A column's name or a vector, as values for every row of the table."""
@@ -152,4 +171,4 @@ class Candidate:
         plain = self.model.replace(cov_type=None, cluster=None, lags=None)
         if self.model.family == "poisson" and self.model.cov_type and METHODS[plain.method].robust:
             plain = self.model  # Its errors decide whether the response may have fractions.
-        return plain.fit_inputs(self.chosen().inputs)
+        return plain.fit_inputs(self.chosen().inputs).on_scale(self.scale)

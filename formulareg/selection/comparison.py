@@ -18,8 +18,9 @@ from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.families import Family
 from formulareg.numerics.folds import FOLDS, Folds
 from formulareg.record import Record
-from formulareg.results.base import Result
+from formulareg.results.base import Result, ScoredScale
 from formulareg.results.grouped import Grouped
+from formulareg.results.original import Undone
 from formulareg.results.predicting import TestSet
 from formulareg.results.scoring import Predictions, loss_name
 from formulareg.results.several import Several, singles
@@ -64,6 +65,7 @@ def compare(
     groups: Any = None,
     missing: str | None = None,
     unseen: str = "raise",
+    scale: ScoredScale = "response",
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """A row for each model, in the order given, all on the rows that every model can use.
@@ -73,6 +75,7 @@ def compare(
     cv, groups: the folds and groups of `cross_validate`, which give mse_cv and mse_cv_se.
         Without `test` the default is 10 folds, and cv=False leaves them out.
     missing: for every model in place of its own, as in `fit`.
+    scale: "original" scores y where the left side is log(y) or the like, as in `predict`.
 
     mse_test_diff_se and mse_cv_diff_se are the standard errors of each model's paired difference
     from the best. With several outputs, each has its own rows of the table.
@@ -86,7 +89,9 @@ def compare(
         raise DataError("groups= belongs to cross-validation. Leave it out, or cv=False.")
     source, keywords = open_source(data), {} if missing is None else {"missing": missing}
     with bars.showing(progress), warning_once():
-        candidates = [candidate_for(each, as_model(each, keywords), source) for each in given]
+        candidates = [
+            candidate_for(each, as_model(each, keywords), source, scale) for each in given
+        ]
         first, frames = candidates[0], [each.frame for each in candidates]
         shared = shared_rows(frames)
         require_one_scale(candidates, labels, shared)
@@ -162,7 +167,7 @@ def _description(model: Model) -> str:
 def _training_errors(fit: Any, families: list[Family]) -> list[float]:
     """For each output. Those of groups are pooled."""
     if not isinstance(fit, Grouped):
-        if families[0].is_linear:
+        if families[0].is_linear and not any(isinstance(r.solution, Undone) for r in records(fit)):
             return [each.mse for each in singles(fit)]
         return list(map(_training_deviance, records(fit), families))
     if fit.failed:
@@ -224,10 +229,12 @@ def _errors(
 
 
 def _training_deviance(record: Record, family: Family) -> float:
-    fitted = record.solution.fitted
+    solution = record.solution
+    fitted = solution.fitted
+    observed = solution.transform.undo if isinstance(solution, Undone) else np.asarray
     total, weight = record.rows.total(
         lambda block: np.array(
-            [block.w @ family.deviance(block.y[0], fitted(block)), block.w.sum()]
+            [block.w @ family.deviance(observed(block.y[0]), fitted(block)), block.w.sum()]
         )
     )
     return float(total / weight)

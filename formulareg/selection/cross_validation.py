@@ -15,6 +15,7 @@ from formulareg.fitting import Model
 from formulareg.numerics.arrays import Floats
 from formulareg.numerics.families import Binomial
 from formulareg.report.numbers import counted, number
+from formulareg.results.base import ScoredScale
 from formulareg.selection.candidate import as_model
 from formulareg.selection.folds import groups_of, make_folds
 from formulareg.selection.held_out import cross_predict, ready_to_fold, scored_weights
@@ -77,6 +78,8 @@ def cross_validate(
     folds: Any = 10,
     groups: Any = None,
     seed: int | None = 0,
+    *,
+    scale: ScoredScale = "response",
     **keywords: Any,
 ) -> CrossValidation:
     """Predict each row from a fit to the other folds, which learns and tunes everything anew.
@@ -86,6 +89,7 @@ def cross_validate(
         on the usable rows; "loo", to leave one out; or a column's name or vector of fold labels.
     groups: a column's name or a vector. Rows of one group are held out together, also in any
         tuning or search. By default they are the model's clusters.
+    scale: "original" scores y where the left side is log(y) or the like, as in `predict`.
 
     Without labels or groups, a model with `time` is judged forward in time: the folds are those of
     TimeSeriesSplit(folds) on the distinct times, and the earliest rows are never predicted.
@@ -97,9 +101,10 @@ def cross_validate(
     off the span of that part by the fit without its aliased columns. The search behind
     `select(...).best` is made again in each training part.
     """
-    recipe = as_model(model, keywords, ("folds", "groups", "seed"))
+    recipe = as_model(model, keywords, ("folds", "groups", "seed", "scale"))
     with bars.showing(recipe.progress), warning_once():
-        whole = candidate_for(model, recipe, open_source(data))
+        whole = candidate_for(model, recipe, open_source(data), scale)
+        whole.frame.tally.warn_if_most_dropped()
         usable = whole.frame.usable
         groups = groups_of([whole], usable, folds, groups)
         candidate = ready_to_fold(whole.grouped(groups), usable)

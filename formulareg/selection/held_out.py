@@ -14,12 +14,14 @@ from formulareg.design.prediction import NO_ROLES
 from formulareg.design.response import Response
 from formulareg.design.schema import Schema
 from formulareg.design.training import same_span_in_any_part
+from formulareg.design.undoing import with_columns
 from formulareg.design.unseen import unseen_rows
 from formulareg.errors import DataError, FormularegError, quietly, warn
 from formulareg.inference import leverage
 from formulareg.numerics.arrays import EPSILON, Bools, Floats
 from formulareg.numerics.families import Family
 from formulareg.numerics.folds import Folds
+from formulareg.results import original
 from formulareg.results.scoring import Predictions, score
 from formulareg.selection import merged
 from formulareg.selection.candidate import Candidate, records
@@ -51,7 +53,9 @@ def cross_predict(candidate: Candidate, folds: Folds) -> Predictions:
     """The scores of the folds' entries, which number the rows that `ready_to_fold` leaves."""
     rows, model = candidate.rows, candidate.model
     held = Predictions.blank(len(model.quantiles) or rows.layout.outputs, len(folds.rows))
-    plain = candidate.is_least_squares and not (candidate.search or folds.forward)
+    plain = candidate.is_least_squares and not (
+        candidate.search or folds.forward or candidate.undoes
+    )
     if plain and same_span_in_any_part(rows.schema):
         if folds.singly:
             _from_leverages(rows, held)
@@ -78,6 +82,8 @@ def refitted(candidate: Candidate, folds: Folds, fold: int) -> Predictions:
             return _refitted_by_group(candidate, folds, fold)
         training, testing = parts(candidate, folds, fold)
         solutions = solve_or_limit(candidate.model, training)
+        if candidate.undoes:
+            solutions = original.all_undone(training, solutions)
         scores = score(testing, solutions, training.level_counts)
         return _bounded(testing.frame, scores, testing.schema, solutions[0].family)
     except FormularegError as error:
@@ -109,6 +115,7 @@ def parts(candidate: Candidate, folds: Folds, fold: int) -> tuple[FrameRows, Fra
     rest, out = _tables(candidate, folds, fold)
     training = candidate.changed(table=rest).chosen().rows
     schema = _for_held_out(training.schema)
+    schema = with_columns(schema, schema.responses) if candidate.undoes else schema
     return training, FrameRows(schema, schema.frame(out, NO_ROLES), "average")
 
 

@@ -27,9 +27,9 @@ def responses(frame: Frame, names: Iterable[str], chosen: Bools) -> list[Floats]
 
 
 def require_one_scale(candidates: list[Candidate], labels: list[Any], shared: Bools) -> None:
-    first = candidates[0].rows
+    first = candidates[0]
     for label, candidate in zip(labels[1:], candidates[1:], strict=True):
-        rows, pair = candidate.rows, f"{labels[0]!r} and {label!r}"
+        pair = f"{labels[0]!r} and {label!r}"
         kinds = [_kind(each.model.distribution) for each in (candidates[0], candidate)]
         if kinds[0] != kinds[1]:
             raise DataError(
@@ -38,19 +38,22 @@ def require_one_scale(candidates: list[Candidate], labels: list[Any], shared: Bo
                 "the mse of evaluate() on held-out rows."
             )
         for role in ("weights", "freq"):
-            if not _equal(getattr(first.frame, role), getattr(rows.frame, role)):
+            if not _equal(getattr(first.frame, role), getattr(candidate.frame, role)):
                 raise DataError(
                     f"{pair} have different weights, so their errors are not on one scale. Give "
                     "every model the same weights and freq_weights."
                 )
         ours, theirs = (
-            responses(each.frame, each.schema.responses, shared) for each in (first, rows)
+            responses(each.frame, each.rows.schema.responses, shared) for each in (first, candidate)
         )
         if len(ours) != len(theirs) or not all(map(_equal, ours, theirs)):
-            names = " and ".join(" + ".join(each.schema.responses) for each in (first, rows))
+            names = " and ".join(
+                " + ".join(each.rows.schema.responses) for each in (first, candidate)
+            )
             raise DataError(
                 f"{pair} have different responses, {names}, so their errors are not on one "
-                "scale. Give every model the same response."
+                "scale. Give every model the same response. To set y beside log(y) or sqrt(y), "
+                "pass scale='original'."
             )
 
 

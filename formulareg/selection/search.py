@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,7 +18,6 @@ Subset = frozenset[int]  # Places among the terms that may move.
 # A cost for each term, above rounding and below any real difference, which grows with its
 # place. Of subsets that score alike, the one with fewer and earlier terms then wins.
 TIE_BREAK = 1e-10
-RUNNERS = 10  # How many of the best subsets an exhaustive search reports.
 
 
 @dataclass(frozen=True, order=True)
@@ -84,8 +83,12 @@ def stepwise(space: Subsets, forward: bool) -> list[Scored]:
     return path
 
 
+def best_by_size(scores: Iterable[Scored]) -> dict[int, Scored]:
+    return {len(each.subset): each for each in sorted(scores, reverse=True)}
+
+
 def enumerated(space: Subsets) -> list[Scored]:
-    """The best few of all subsets, by scoring each."""
+    """The best subset of each size, the best first, by scoring each."""
     subsets: list[Subset] = [frozenset()]
     for place in sorted(range(len(space.terms)), key=lambda place: len(space.terms[place])):
         subsets += [subset | {place} for subset in subsets if space.needs[place] <= subset]
@@ -94,4 +97,4 @@ def enumerated(space: Subsets) -> list[Scored]:
         for subset in subsets:
             scores.append(space.scored(subset))
             advance()
-    return sorted(scores)[:RUNNERS]
+    return sorted(best_by_size(scores).values())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,10 @@ from formulareg.fitting import Model
 from formulareg.formula.bars import split_parts
 from formulareg.formula.parse import Formula, split_sides
 from formulareg.formula.spelling import display_name, written
-from formulareg.methods import METHODS, AnyResult
+from formulareg.methods import METHODS
 from formulareg.record import Search
 from formulareg.report.numbers import counted
-from formulareg.results.base import Result
+from formulareg.results.base import Result, ScoredScale
 from formulareg.results.linear import InferentialResult
 from formulareg.results.scoring import loss_name
 from formulareg.selection import criteria
@@ -33,6 +33,7 @@ from formulareg.selection.candidate import (
     as_model,
     records,
 )
+from formulareg.selection.chosen import Selection
 from formulareg.selection.folds import are_labels, groups_of, make_folds
 from formulareg.selection.held_out import ready_to_fold
 from formulareg.selection.search import Scored, Subsets, enumerated, stepwise
@@ -44,15 +45,6 @@ CRITERIA = {"bic": "BIC", "aic": "AIC", "cv": "cross-validation"}
 _CHOSE = "chose among"
 # Backward search fits half the square of the terms in candidates, nearly all of them wide.
 MAX_STEPWISE_TERMS = {"forward": 2000, "backward": 200}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Selection:
-    best: AnyResult  # The chosen model, fitted to the rows that every candidate used.
-    path: pd.DataFrame  # The steps of a stepwise search, or else the best few subsets in order.
-
-    def __repr__(self) -> str:
-        return f"Chosen: {self.best.model.formula}\n{self.path.to_string(max_colwidth=60)}"
 
 
 def select(
@@ -112,8 +104,7 @@ def select(
             _text(offered, offered.terms), whole.inputs.names | names, search, by, *folding
         )
         space, path = _search(made, whole)
-        texts = [_text(offered, space.chosen(each.subset)) for each in path]
-        moving, text = space.terms, texts[path.index(min(path))]
+        moving, text = space.terms, _text(offered, space.chosen(min(path).subset))
         winner = Candidate.read(model.replace(formula=text, env=model.env), source)
         left_out = lacking(winner.frame, [whole.frame])
         winner = winner.grouped(None if groups is None else whole.column(groups, GROUPS))
@@ -123,29 +114,44 @@ def select(
         f"A {SEARCHES[search]} search by {CRITERIA[by]} {_CHOSE} {counted(len(moving), 'term')} "
         f"on these same rows. The {flattered} follow that selection, and so are too optimistic."
     )
+    best = type(best)(replace(records(best)[0].with_note(note), search=made))
+    score = f"{loss_name(model.distribution)}_cv" if by == "cv" else by
+    if search == "best" and isinstance(space.criterion, criteria.Information):
+        # The other sizes can take far longer than the best model did, so they wait.
+        return Selection(best, partial(_each_size, offered, space, space.criterion, score))
+    return Selection(best, _table(offered, space, path, search, score).copy)
+
+
+def _each_size(
+    offered: Formula, space: Subsets, criterion: criteria.Information, score: str
+) -> pd.DataFrame:
+    return _table(offered, space, branch_and_bound(space, criterion, True), "best", score)
+
+
+def _table(
+    offered: Formula, space: Subsets, path: list[Scored], search: str, score: str
+) -> pd.DataFrame:
     table = pd.DataFrame(
         {
-            "formula": texts,
+            "formula": [_text(offered, space.chosen(each.subset)) for each in path],
             "n_terms": [len(each.subset) for each in path],
-            f"{loss_name(model.distribution)}_cv" if by == "cv" else by: [
-                each.score for each in path
-            ],
+            score: [each.score for each in path],
         }
     )
     if search != "best":
         sign = "+" if search == "forward" else "-"
-        moved = (moving[min(a.subset ^ b.subset)] for a, b in pairwise(path))
+        moved = (space.terms[min(a.subset ^ b.subset)] for a, b in pairwise(path))
         table["step"] = ["", *(f"{sign} {term_name(term)}" for term in moved)]
-    table = table[[each.score < np.inf for each in path]].reset_index(drop=True)
-    return Selection(type(best)(replace(records(best)[0].with_note(note), search=made)), table)
+    return table[[each.score < np.inf for each in path]].reset_index(drop=True)
 
 
 def _own(given: Any, role: str) -> Any:
     return own_vector(role, given) if are_labels(given) and not isinstance(given, str) else given
 
 
-def candidate_for(given: Any, model: Model, source: Source) -> Candidate:
+def candidate_for(given: Any, model: Model, source: Source, scale: str) -> Candidate:
     """The model on these data. If what was given came from a search, it stands for that search."""
+    check_choice("scale", scale, get_args(ScoredScale))
     search = records(given)[0].search if isinstance(given, Result) else None
     if isinstance(given, Result) and search is None and _CHOSE in " ".join(records(given)[0].notes):
         raise DataError(
@@ -153,7 +159,7 @@ def candidate_for(given: Any, model: Model, source: Source) -> Candidate:
             "be too small. Select again, or pass result.model to judge the chosen formula alone."
         )
     if search is None or model.formula != given.model.formula:
-        return Candidate.read(model, source)
+        return replace(Candidate.read(model, source), scale=scale)
     env = type(model.env)({**model.env, **search.names})  # type: ignore[call-arg]
     candidate = Candidate.read(model.replace(formula=search.formula, env=env), source)
     # As columns, the search's own labels follow their rows into each training part.
@@ -162,13 +168,13 @@ def candidate_for(given: Any, model: Model, source: Source) -> Candidate:
             name = f"the search's {setting}"
             candidate = candidate.with_column(name, candidate.column(labels, name))
             search = replace(search, **{setting: name})  # type: ignore[arg-type]
-    return replace(candidate, search=partial(_winner, search))
+    return replace(candidate, search=partial(_winner, search), scale=scale)
 
 
 def _winner(search: Search, part: Candidate) -> Terms:
     if GROUPS in part.inputs.roles.clusters:
         search = replace(search, groups=None)  # Those of the outer folds win.
-    space, path = _search(search, replace(part, search=None))
+    space, path = _search(search, replace(part, search=None, scale="response"))
     return space.chosen(min(path).subset)
 
 
@@ -177,7 +183,7 @@ def _search(search: Search, whole: Candidate) -> tuple[Subsets, list[Scored]]:
     if search.direction != "best":
         return space, stepwise(space, search.direction == "forward")
     if isinstance(space.criterion, criteria.Information):
-        return space, branch_and_bound(space, space.criterion)
+        return space, branch_and_bound(space, space.criterion, False)
     return space, enumerated(space)
 
 

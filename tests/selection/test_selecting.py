@@ -27,6 +27,10 @@ def enumeration(start, terms, score):
     return scores
 
 
+def best_of_each_size(scores):
+    return sorted(pd.Series(scores.values(), list(map(len, scores))).groupby(level=0).min())
+
+
 def terms_of(formula):
     return frozenset(formula.split(" ~ ")[1].split(" + ")) - {"0", "1", "offset(d)"}
 
@@ -52,7 +56,7 @@ def test_best_subset_equals_enumeration(table, start, terms, keywords, by):
         return getattr(fr.fit(formula, table, **keywords), by)
 
     table = table.assign(g=np.resize(list("pqr"), 83), h=np.resize(list("uv"), 83))
-    expected = sorted(enumeration(start, terms.split(), score).values())[:10]
+    expected = best_of_each_size(enumeration(start, terms.split(), score))
     folding = {"folds": 6} if by == "cv" else {}
     found = select(f"y ~ {start} + {terms.replace(' ', '+')}", table, by=by, **folding, **keywords)
     assert_allclose(found.path.iloc[:, 2], expected, rtol=1e-8)
@@ -65,12 +69,25 @@ def test_branch_and_bound_on_correlated_weak_terms(seed, monkeypatch):
     random, size, count = np.random.default_rng(seed), 60, 11
     x = random.normal(size=(size, count)) @ random.normal(size=(count, count))
     y = x @ random.normal(size=count) * 0.04 * seed + random.normal(size=size)
-    scores = []
+    scores = {}
     for chosen in (np.arange(2**count)[:, None] >> np.arange(count) & 1).astype(bool):
         (ssr,) = np.linalg.lstsq(np.column_stack([np.ones(size), x[:, chosen]]), y)[1]
-        scores.append(size * (np.log(2 * np.pi * ssr / size) + 1) + 2 * (1 + chosen.sum()))
+        scores[tuple(chosen.nonzero()[0])] = size * (np.log(2 * np.pi * ssr / size) + 1) + 2 * (
+            1 + chosen.sum()
+        )
     found = select("y ~ .", pd.DataFrame(x).add_prefix("x").assign(y=y), by="aic")
-    assert_allclose(found.path.aic, sorted(scores)[:10])
+    assert_allclose(found.path.aic, best_of_each_size(scores))
+    assert found.best.aic == pytest.approx(min(scores.values()))
+
+
+def test_the_path_shows_whole_formulas_and_is_plotted(table):
+    table = table.rename(columns=lambda name: name * 30 if name in "abcd" else name)
+    found = select("y ~ " + " + ".join(name * 30 for name in "abcd"), table)
+    by_size = found.path.sort_values("n_terms")
+    assert list(by_size.n_terms) == [0, 1, 2, 3, 4]
+    for formula in found.path.formula:
+        assert formula in found._repr_html_() and formula in " ".join(repr(found).split())
+    assert_allclose(found.plot().lines[0].get_xydata(), by_size[["n_terms", "bic"]])
 
 
 @pytest.mark.parametrize("search", ["forward", "backward"])
