@@ -8,7 +8,8 @@ from formulareg.numerics import compiling
 from formulareg.numerics.arrays import Floats, Ints
 
 # Sums may be reordered, and so vectorised. Infinity keeps its meaning.
-kernel = compiling.kernel("reassoc", "contract", "nsz", "nnan")
+LIBERTIES = ("reassoc", "contract", "nsz", "nnan")
+kernel, inner = compiling.kernel(*LIBERTIES), compiling.inner(*LIBERTIES)
 
 # The fields of a node. Its children are CHILD and CHILD + 1; a leaf has CHILD 0.
 START, STOP, CHILD, AXIS, DEPTH = range(5)
@@ -24,15 +25,16 @@ def grow(
     boxes: Floats,
     cuts: Floats,
     pending: Ints,
+    strays: np.ndarray,
     count: int,
 ) -> int:
     """Split the nodes on the stack `pending` at the mean of their widest coordinate.
 
     `points` (D, n) and `order` (n,) are rearranged so that each node holds a run of them.
     `boxes` (room, 2, D) receives each node's bounds. `pending[0]` is the height of the stack.
+    `strays` (2, n) is room for unsigned positions.
     Returns the new count of nodes, early if the room runs out.
     """
-    strays = np.empty((2, len(order)), dtype=np.uintp)
     while pending[0] and count + 2 <= len(nodes):
         node = pending[pending[0]]
         pending[0] -= 1
@@ -44,7 +46,7 @@ def grow(
             if j >= plain and (j - plain) % 2 == 0 and extent > 0:
                 # Any two codes are as far apart as their values are large.
                 low, high, _ = _summarise(points[j + 1, start:stop])
-                extent = 2 * max(high, -low)
+                extent = 2 * (high if high > -low else -low)
             if extent > widest:
                 axis, widest = j, extent
                 cut = mean if boxes[node, 0, j] < mean < boxes[node, 1, j] else boxes[node, 0, j]
@@ -65,7 +67,7 @@ def grow(
     return count
 
 
-@kernel
+@inner
 def _summarise(values: Floats) -> tuple[float, float, float]:
     low, high, total = values[0], values[0], 0.0
     for i in range(len(values)):
@@ -76,7 +78,7 @@ def _summarise(values: Floats) -> tuple[float, float, float]:
     return low, high, total / len(values)
 
 
-@kernel
+@inner
 def _find_strays(values: Floats, cut: float, strays: np.ndarray) -> tuple[int, int]:
     """Count the values up to the cut, and list the pairs to swap. No branch depends on them."""
     middle = 0
@@ -93,7 +95,7 @@ def _find_strays(values: Floats, cut: float, strays: np.ndarray) -> tuple[int, i
     return middle, found
 
 
-@kernel
+@inner
 def _swap(values: np.ndarray, strays: np.ndarray, swaps: int) -> None:
     for i in range(swaps):
         left, right = strays[0, i], strays[1, i]
@@ -101,39 +103,10 @@ def _swap(values: np.ndarray, strays: np.ndarray, swaps: int) -> None:
 
 
 @kernel
-def find_leaves(queries: Floats, nodes: Ints, cuts: Floats) -> Ints:
-    """(m,) The leaf in which each of the queries (m, D) falls."""
-    leaves = np.empty(len(queries), dtype=np.intp)
+def find_leaves(queries: Floats, nodes: Ints, cuts: Floats, leaves: Ints) -> None:
+    """Put in `leaves` (m,) the one in which each of the queries (m, D) falls."""
     for query in range(len(queries)):
         node = 0
         while nodes[node, CHILD]:
             node = nodes[node, CHILD] + (queries[query, nodes[node, AXIS]] > cuts[node])
         leaves[query] = node
-    return leaves
-
-
-@kernel
-def sketch_leaves(
-    points: Floats, nodes: Ints, boxes: Floats, sketches: np.ndarray, units: Floats
-) -> None:
-    """Fill in each leaf's points in float32, relative to its box, for screening.
-
-    A leaf's run of `sketches` (n, d + 1) is read as (d + 1, size): -2z, then |z|², where
-    z = (point - centre of the box) * units[leaf] and |z| ≤ 1.
-    """
-    plain = sketches.shape[1] - 1
-    for node in range(len(nodes)):
-        if nodes[node, CHILD]:
-            continue
-        start, stop = nodes[node, START], nodes[node, STOP]
-        sketch = sketches[start:stop].reshape(plain + 1, stop - start)
-        diagonal = 0.0
-        for j in range(plain):
-            diagonal += (boxes[node, 1, j] - boxes[node, 0, j]) ** 2
-        units[node] = 1 / np.sqrt(diagonal) if diagonal > 0 else 1.0
-        for j in range(plain):
-            centre = (boxes[node, 0, j] + boxes[node, 1, j]) / 2
-            for i in range(stop - start):
-                z = (points[j, start + i] - centre) * units[node]
-                sketch[j, i] = -2 * z
-                sketch[plain, i] += z * z

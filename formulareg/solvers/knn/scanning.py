@@ -3,19 +3,35 @@
 A packet walks the tree together, so a leaf is fetched once for all the queries that need it.
 Where the boxes rule nothing out, as in many dimensions, the walk is a tiled brute-force search.
 A "total" is Σ|gap|^power, or the largest gap where the power is infinite.
+
+Compiling is the longest part of a first search, so these loops allocate nothing, and the power is
+None where it is 2: numba leaves out the branches that a None rules out.
 """
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
-from formulareg.solvers.knn.building import AXIS, CHILD, START, STOP, kernel
+from formulareg.solvers.knn.building import AXIS, CHILD, START, STOP, inner, kernel
 
 SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # OpenBLAS shares a product of more multiplications among threads, which would fight with ours.
 LARGEST_PRODUCT = 2**18
 SINGLE_RANGE = 1e30  # Larger squares come too near the end of float32 to be screened.
+
+
+class Screen(NamedTuple):
+    """A tree's sketches of its leaves, and room to screen a packet of P queries."""
+
+    sketches: np.ndarray
+    units: Floats
+    sketched: np.ndarray  # (P, d + 1) In float32, as are the next two.
+    scores: np.ndarray  # (P * the largest leaf,)
+    limits: np.ndarray  # (P,)
+    spans: Ints  # (P, 2)
 
 
 @kernel
@@ -24,13 +40,13 @@ def search(
     homes: Ints,
     points: Floats,
     plain: int,
-    power: float,
+    power: float | None,
     nodes: Ints,
     boxes: Floats,
     cuts: Floats,
-    sketches: np.ndarray,
-    units: Floats,
+    screen: Screen | None,
     active: Ints,
+    stack: Ints,
     scratch: Floats,
     totals: Floats,
     found: Ints,
@@ -46,65 +62,56 @@ def search(
     To add up, `totals` (m, 1) holds ceilings, and `pooled` (m, s) gains `masses[order[i]]` for
     every point i from the floor to the ceiling.
     `homes` is each query's own leaf. `active` (depth + 2, packet) is room for the queries still
-    interested at each depth, and `scratch` is room for the largest leaf.
+    interested at each depth, `stack` (depth + 2, 3) for the nodes to come, and `scratch` for the
+    largest leaf.
     """
-
-    def scan(query: int, start: int, stop: int) -> None:
-        worst = totals[query, 0]
-        if not _measure(queries, query, points, start, stop, plain, power, scratch, worst):
-            return
-        for i in range(stop - start):
-            total = scratch[i]
-            if total >= worst:
-                continue
-            if not len(floors):
-                _replace_largest(totals, found, query, totals.shape[1], total, start + i)
-                worst = totals[query, 0]
-            elif total >= floors[query]:
-                for s in range(masses.shape[1]):
-                    pooled[query, s] += masses[order[start + i], s]
-
     packet = active.shape[1]
-    stack = np.empty((len(active), 3), dtype=np.intp)
-    sketched = np.empty((packet, plain + 1), dtype=np.float32)
-    scores = np.empty(packet * len(scratch), dtype=np.float32)
-    limits, spans = np.empty(packet, dtype=np.float32), np.empty((packet, 2), dtype=np.intp)
     for first in range(0, len(queries), packet):
-        size = min(packet, len(queries) - first)
-        for query in range(first, first + size):
-            active[0, query - first] = query
-            scan(query, nodes[homes[query], START], nodes[homes[query], STOP])
-        stack[0, 0], stack[0, 1], stack[0, 2] = 0, 0, size
-        height = 1
-        while height:
-            height -= 1
-            node, depth, size = stack[height, 0], stack[height, 1], stack[height, 2]
-            kept = votes = 0
-            for at in range(size):
-                query = active[depth, at]
-                nearest = _box_total(queries, query, boxes, node, plain, power)
-                wanted = (nearest < totals[query, 0]) & (homes[query] != node)
-                active[depth + 1, kept] = query
-                kept += wanted
-                votes += wanted & (queries[query, nodes[node, AXIS]] > cuts[node])
-            if not kept:
-                continue
-            if nodes[node, CHILD]:
-                nearer = int(2 * votes > kept)
-                for side in (1 - nearer, nearer):
-                    stack[height, 0] = nodes[node, CHILD] + side
-                    stack[height, 1], stack[height, 2] = depth + 1, kept
-                    height += 1
-                continue
-            start, stop, chosen = nodes[node, START], nodes[node, STOP], active[depth + 1, :kept]
-            if len(sketches):
-                sketch, box, unit = sketches[start:stop], boxes[node], units[node]
-                _screen(queries, chosen, totals, sketch, box, unit, sketched, scores, limits, spans)
+        kept = packet if first + packet < len(queries) else len(queries) - first
+        for at in range(kept):
+            active[0, at] = first + at
+        stack[0, 0], stack[0, 1], stack[0, 2] = 0, 0, kept
+        height, node, depth = 1, 0, 0  # At depth 0, each query scans its own leaf.
+        while kept:
+            if screen is not None and depth:
+                _screen(queries, active[depth, :kept], totals, nodes, boxes, node, screen)
             for at in range(kept):
-                if not len(sketches):
-                    scan(chosen[at], start, stop)
-                elif spans[at, 1]:
-                    scan(chosen[at], start + spans[at, 0], start + spans[at, 1])
+                query = active[depth, at]
+                leaf = node if depth else homes[query]
+                start, stop, worst = nodes[leaf, START], nodes[leaf, STOP], totals[query, 0]
+                if screen is not None and depth:
+                    start, stop = start + screen.spans[at, 0], start + screen.spans[at, 1]
+                if start == stop or not _measure(
+                    queries, query, points, start, stop, plain, power, scratch, worst
+                ):
+                    continue
+                for i in range(stop - start):
+                    total = scratch[i]
+                    if total >= worst:
+                        continue
+                    if not len(floors):
+                        _replace_largest(totals, found, query, totals.shape[1], total, start + i)
+                        worst = totals[query, 0]
+                    elif total >= floors[query]:
+                        for s in range(masses.shape[1]):
+                            pooled[query, s] += masses[order[start + i], s]
+            kept = 0
+            while height and not kept:  # On to the next leaf that some query needs.
+                height -= 1
+                node, depth, votes = stack[height, 0], stack[height, 1] + 1, 0
+                for at in range(stack[height, 2]):
+                    query = active[depth - 1, at]
+                    nearest = _box_total(queries, query, boxes, node, plain, power)
+                    wanted = (nearest < totals[query, 0]) & (homes[query] != node)
+                    active[depth, kept] = query
+                    kept += wanted
+                    votes += wanted & (queries[query, nodes[node, AXIS]] > cuts[node])
+                if kept and nodes[node, CHILD]:
+                    for side in range(2):  # The side that most of them are on comes off first.
+                        stack[height, 0] = nodes[node, CHILD] + (side != (2 * votes <= kept))
+                        stack[height, 1], stack[height, 2] = depth, kept
+                        height += 1
+                    kept = 0
     for query in range(len(queries)):
         for end in range(totals.shape[1] - 1, 0, -1):
             total, point = totals[query, end], found[query, end]
@@ -112,9 +119,9 @@ def search(
             _replace_largest(totals, found, query, end, total, point)
 
 
-@kernel
-def _add(total: float, gap: float, power: float) -> float:
-    if power == 2:
+@inner
+def _add(total: float, gap: float, power: float | None) -> float:
+    if power is None:
         return total + gap * gap
     if power == 1:
         return total + abs(gap)
@@ -123,15 +130,15 @@ def _add(total: float, gap: float, power: float) -> float:
     return total + abs(gap) ** power
 
 
-@kernel
+@inner
 def _outside(value: float, low: float, high: float) -> float:
     inside = value if value > low else low
     return value - (inside if inside < high else high)
 
 
-@kernel
+@inner
 def _box_total(
-    queries: Floats, query: int, boxes: Floats, node: int, plain: int, power: float
+    queries: Floats, query: int, boxes: Floats, node: int, plain: int, power: float | None
 ) -> float:
     """A total that no point in the node's box is below."""
     total = 0.0
@@ -148,7 +155,7 @@ def _box_total(
     return total
 
 
-@kernel
+@inner
 def _measure(
     queries: Floats,
     query: int,
@@ -156,7 +163,7 @@ def _measure(
     start: int,
     stop: int,
     plain: int,
-    power: float,
+    power: float | None,
     scratch: Floats,
     worst: float,
 ) -> int:
@@ -181,29 +188,29 @@ def _measure(
     return nearer
 
 
-@kernel
+@inner
 def _screen(
     queries: Floats,
     chosen: Ints,
     totals: Floats,
-    sketch: np.ndarray,
-    box: Floats,
-    unit: float,
-    sketched: np.ndarray,
-    scores: np.ndarray,
-    limits: np.ndarray,
-    spans: Ints,
+    nodes: Ints,
+    boxes: Floats,
+    node: int,
+    screen: Screen,
 ) -> None:
     """For each chosen query, put in `spans` the run of a leaf's points that may be near enough.
 
     One float32 product gives |z|² - 2z·q for every pair, which is the squared Euclidean distance
     less |q|². With |z| ≤ 1 its error is below (d + 4)·ε·(1 + |q|)², and the limit allows for that.
     """
-    count, size, plain = len(chosen), len(sketch), sketch.shape[1] - 1
+    sketches, units, sketched, scores, limits, spans = screen
+    start, stop, unit = nodes[node, START], nodes[node, STOP], units[node]
+    count, size, plain = len(chosen), stop - start, sketches.shape[1] - 1
+    sketch = sketches[start:stop].reshape((plain + 1, size))
     for at in range(count):
         query, square = chosen[at], 0.0
         for j in range(plain):
-            q = (queries[query, j] - (box[0, j] + box[1, j]) / 2) * unit
+            q = (queries[query, j] - (boxes[node, 0, j] + boxes[node, 1, j]) / 2) * unit
             sketched[at, j] = q
             square += q * q
         sketched[at, plain] = 1
@@ -213,12 +220,12 @@ def _screen(
             limits[at] = np.inf
             for j in range(plain):
                 sketched[at, j] = 0
-    products = scores[: count * size].reshape(count, size)
-    step = max(LARGEST_PRODUCT // sketch.size, 1)
+    products = scores[: count * size].reshape((count, size))
+    step = LARGEST_PRODUCT // sketch.size or 1
     step -= step % 4 if step > 4 else 0  # BLAS kernels take rows four at a time.
     for at in range(0, count, step):
-        end = min(at + step, count)
-        np.dot(sketched[at:end], sketch.reshape(plain + 1, size), products[at:end])
+        end = at + step if at + step < count else count
+        np.dot(sketched[at:end], sketch, products[at:end])
     for at in range(count):
         limit, hit = limits[at], False
         for i in range(size):
@@ -231,7 +238,7 @@ def _screen(
         spans[at, 0], spans[at, 1] = first, last
 
 
-@kernel
+@inner
 def _replace_largest(
     totals: Floats, found: Ints, query: int, size: int, total: float, point: int
 ) -> None:

@@ -86,10 +86,9 @@ class PacketTree:
         nodes, pending = np.zeros((room, 5), dtype=np.intp), np.zeros(room, dtype=np.intp)
         boxes, cuts = np.zeros((room, 2, height)), np.zeros(room)
         nodes[0, building.STOP], pending[0] = size, 1
+        given, strays = (self.points, self.order, self.plain), np.empty((2, size), dtype=np.uintp)
         while True:
-            count = building.grow(
-                self.points, self.order, self.plain, leaf_size, nodes, boxes, cuts, pending, count
-            )
+            count = building.grow(*given, leaf_size, nodes, boxes, cuts, pending, strays, count)
             if not pending[0]:
                 break
             nodes, boxes, cuts, pending = map(_doubled, (nodes, boxes, cuts, pending))
@@ -97,18 +96,40 @@ class PacketTree:
         leaves = self.nodes[self.nodes[:, building.CHILD] == 0]
         self.depth = leaves[:, building.DEPTH].max()
         self.largest_leaf = (leaves[:, building.STOP] - leaves[:, building.START]).max()
-        screened = power == 2 and self.plain >= SCREENED_FROM
-        self.sketches = np.zeros((size if screened else 0, self.plain + 1), dtype=np.float32)
-        self.units = np.zeros(count)
-        if screened:
-            building.sketch_leaves(self.points, self.nodes, self.boxes, self.sketches, self.units)
+        self.sketches = self._sketched() if power == 2 and self.plain >= SCREENED_FROM else None
+
+    def _sketched(self) -> tuple[np.ndarray, Floats]:
+        """Each leaf's points in float32, relative to its box, and each node's unit.
+
+        A leaf's run of the first, (n, d + 1), is read as (d + 1, size): -2z, then |z|², where
+        z = (point - centre of the box) * unit and |z| ≤ 1.
+        """
+        from formulareg.solvers.knn.building import CHILD, START, STOP
+
+        plain, leaves = self.plain, (self.nodes[:, CHILD] == 0).nonzero()[0]
+        low, high = self.boxes[:, 0, :plain], self.boxes[:, 1, :plain]
+        with np.errstate(over="ignore"):  # The search reports an overflow.
+            centres, diagonals = (low + high)[..., None] / 2, np.linalg.norm(high - low, axis=1)
+        units = 1 / np.where(diagonals > 0, diagonals, 1.0)
+        sketches = np.empty((len(self.order), plain + 1), dtype=np.float32)
+        for leaf, run in zip(leaves, map(slice, *self.nodes[leaves].T[[START, STOP]]), strict=True):
+            z = (self.points[:plain, run] - centres[leaf]) * units[leaf]
+            sketch = sketches[run].reshape(plain + 1, -1)
+            sketch[:plain], sketch[plain] = -2 * z, np.einsum("ij,ij->j", z, z)
+        return sketches, units
 
     def visiting_order(self, queries: Floats) -> Ints:
         """The queries leaf by leaf, so that those in a packet need the same points."""
-        from formulareg.solvers.knn.building import START, find_leaves
+        from formulareg.solvers.knn.building import START
 
-        leaves = find_leaves(np.ascontiguousarray(queries.T), self.nodes, self.cuts)
-        return self.nodes[leaves, START].argsort()
+        return self.nodes[self._leaves(np.ascontiguousarray(queries.T)), START].argsort()
+
+    def _leaves(self, queries: Floats) -> Ints:
+        from formulareg.solvers.knn.building import find_leaves
+
+        leaves = np.empty(len(queries), dtype=np.intp)
+        find_leaves(queries, self.nodes, self.cuts, leaves)
+        return leaves
 
     def nearest(self, queries: Floats, count: int) -> tuple[Floats, Ints]:
         """The distances and points, each (m, count) and nearest first, for queries (D, m)."""
@@ -123,24 +144,29 @@ class PacketTree:
     def _search(
         self, queries: Floats, totals: Floats, floors: Floats, masses: Floats
     ) -> tuple[Ints, Floats]:
-        from formulareg.solvers.knn.building import find_leaves
-        from formulareg.solvers.knn.scanning import search
+        from formulareg.solvers.knn.scanning import Screen, search
 
         queries = np.ascontiguousarray(queries.T)
         found = np.zeros(totals.shape, dtype=np.intp)
         pooled = np.zeros((len(queries), masses.shape[1]))
+        screen = None
+        if self.sketches is not None:
+            shapes = (PACKET, self.plain + 1), PACKET * self.largest_leaf, PACKET
+            sketched, scores, limits = (np.empty(shape, dtype=np.float32) for shape in shapes)
+            spans = np.empty((PACKET, 2), dtype=np.intp)
+            screen = Screen(*self.sketches, sketched, scores, limits, spans)
         search(
             queries,
-            find_leaves(queries, self.nodes, self.cuts),
+            self._leaves(queries),
             self.points,
             self.plain,
-            self.power,
+            None if self.power == 2 else self.power,
             self.nodes,
             self.boxes,
             self.cuts,
-            self.sketches,
-            self.units,
+            screen,
             np.empty((self.depth + 2, PACKET), dtype=np.intp),
+            np.empty((self.depth + 2, 3), dtype=np.intp),
             np.empty(self.largest_leaf),
             totals,
             found,
