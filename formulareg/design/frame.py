@@ -124,7 +124,7 @@ def cluster_keys(
     """
     values = table.columns[column]
     if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu":
-        return np.asarray(values).astype(np.uint64), None, []
+        return np.asarray(values).astype(np.int64, copy=False).view(np.uint64), None, []
     found = factor if isinstance(factor, Categories) else Categories.of(values)
     keys = pd.util.hash_array(np.array([*map(repr, found.distinct), ""], object), categorize=False)
     for place, label in enumerate(found.distinct if set(map(type, found.distinct)) - {str} else ()):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from formulareg.formula.contrasts import CONTRASTS, Contrast
+from formulareg.numerics.arrays import numbered
 from formulareg.sources.columns import kind_of
 
 # From here distinct values are found in order, which spares Python a sort and a look-up of each.
@@ -80,19 +81,12 @@ def _factorised(values: Any) -> tuple[np.ndarray, list[Any]]:
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values) >= MANY_VALUES:
         low, high = int(values.min()), int(values.max())
         if high - low < 4 * len(values):
-            return _numbered(values.astype(np.intp, copy=False), low, high)
+            codes, present = numbered(np.subtract(values, low, dtype=np.intp), high - low + 1)
+            return codes, (present + low).tolist()
     codes, distinct = pd.factorize(values, size_hint=1024)  # By default, room for every row.
     if distinct.dtype.kind == "f" and (gaps := np.isnan(np.asarray(distinct, float))).any():
         codes = np.where(np.append(gaps, True)[codes], -1, codes)  # Arrow's NaN is not null.
     return codes, _plain(distinct) if distinct.dtype == object else distinct.tolist()
-
-
-def _numbered(values: np.ndarray, low: int, high: int) -> tuple[np.ndarray, list[int]]:
-    """Whole numbers in a narrow range need no hashing."""
-    codes, present = values - low, np.zeros(high - low + 1, dtype=bool)
-    present[codes] = True
-    distinct = (present.nonzero()[0] + low).tolist()
-    return codes if present.all() else (present.cumsum() - 1).take(codes), distinct
 
 
 def _plain(values: Iterable[Any]) -> list[Any]:

@@ -157,7 +157,7 @@ def adjusted(fit: Fit, count: int) -> tuple[Scores, BellMcCaffrey]:
         errors[places], own[chosen], left[chosen], right[chosen] = _adjust(
             both, shares[places], omega, errors[places], k
         )
-    scores = sum_by_key(clusters, coordinates, errors * w * roots)[1]
+    scores = sum_by_key(clusters, coordinates.times(errors * w * roots))[1]
     return scores, BellMcCaffrey(columns.basis, own, left, right)
 
 

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from formulareg.errors import DataError
-from formulareg.numerics.arrays import EPSILON, Floats, Ints, Matrix, scale_rows, sparse
-from formulareg.numerics.blocks import Block
+from formulareg.numerics.arrays import EPSILON, Floats, Ints, Matrix, numbered, scale_rows, sparse
+from formulareg.numerics.blocks import BLOCK_CELLS, Block
 from formulareg.numerics.covariance import Covariance, sandwich
 from formulareg.numerics.rows import Rows
 
@@ -99,8 +99,7 @@ def by_cluster(
         scores = [each for _, each in by_key(rows, inverse, factors, cluster_keys)]
     else:
         sums = rows.reduce(partial(_by_level, inverse, factors, nesting), add).T[nesting.levels]
-        ones = np.ones(len(sums))
-        sums = sum_by_key(nesting.keys[nesting.levels], Scores(sums, None), ones)[1].free
+        sums = sum_by_key(nesting.keys[nesting.levels], Scores(sums, None))[1].free
         scores = [Scores(sums[:, :-1], None, sums[:, -1])]
     if min(map(len, scores)) < 2:
         raise DataError("All the rows used are in one cluster. Cluster by a column that varies.")
@@ -134,10 +133,10 @@ def by_key(
     def fold(blocks: Iterator[Block]) -> list[_ClusterSums]:
         sums: list[_ClusterSums] = []
         for block in blocks:
-            keys, scores = keys_of(block), Scores(*inverse.coordinates(block))
-            sums, scales = sums or [_ClusterSums() for _ in keys], factors(block)
+            keys, scores = keys_of(block), Scores(*inverse.coordinates(block)).times(factors(block))
+            sums = sums or [_ClusterSums() for _ in keys]
             for each, way in zip(sums, keys, strict=True):
-                each.append(*sum_by_key(way, scores, scales))
+                each.append(way, scores)
         return sums
 
     sums = rows.reduce(fold, lambda a, b: list(map(_ClusterSums.merge, a, b)))
@@ -146,7 +145,7 @@ def by_key(
 
 
 class _ClusterSums:
-    """Scores summed by key. Sums wait in a pile until merging them is worth its cost."""
+    """Scores summed by key. They wait in a pile until merging them is worth its cost."""
 
     def __init__(self) -> None:
         self.keys: list[np.ndarray] = []
@@ -163,20 +162,34 @@ class _ClusterSums:
         self.keys.append(keys)
         self.scores.append(scores)
         self.waiting += len(keys)
-        if self.waiting > max(self.merged, 100_000):
+        if self.waiting > max(2 * self.merged, BLOCK_CELLS // (scores.free.shape[1] + 1)):
             self.total()
 
     def total(self) -> Scores:
-        keys = np.concatenate(self.keys)
-        keys, scores = sum_by_key(keys, stacked(self.scores), np.ones(len(keys)))
+        keys, scores = sum_by_key(np.concatenate(self.keys), stacked(self.scores))
         self.keys, self.scores, self.waiting, self.merged = [keys], [scores], 0, len(keys)
         return scores
 
 
-def sum_by_key(keys: np.ndarray, scores: Scores, factors: Floats) -> tuple[np.ndarray, Scores]:
-    codes, distinct = pd.factorize(keys)
-    members = (factors, codes, np.arange(len(keys) + 1))
-    adder = sparse().csc_array(members, shape=(len(distinct), len(keys)))
-    return distinct, scores.map(
-        lambda each: (adder if isinstance(each, np.ndarray) else adder.tocsr()) @ each
-    )
+def sum_by_key(keys: np.ndarray, scores: Scores) -> tuple[np.ndarray, Scores]:
+    """The distinct keys, in no set order, and the sums of their rows."""
+    codes, distinct = _numbered(keys)
+
+    def summed(rows: Matrix) -> Matrix:
+        if not isinstance(rows, np.ndarray):
+            members = (np.ones(len(keys)), codes, np.arange(len(keys) + 1))
+            return sparse().csc_array(members, shape=(len(distinct), len(keys))).tocsr() @ rows
+        sums = np.zeros((rows.shape[1], len(distinct)))
+        for total, column in zip(sums, rows.T, strict=True):
+            np.add.at(total, codes, column)
+        return sums.T
+
+    return distinct, scores.map(summed)
+
+
+def _numbered(keys: np.ndarray) -> tuple[Ints, np.ndarray]:
+    low = keys.min()
+    if keys.dtype.kind == "f" or (span := int(keys.max()) - int(low)) > 4 * len(keys):
+        return pd.factorize(keys)
+    codes, present = numbered((keys - low).view(np.intp), span + 1)
+    return codes, present.astype(keys.dtype) + low

@@ -19,7 +19,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 DENSE_SHARE = 0.2
 # Below this many cells, dense arithmetic costs less than loading a compiled kernel.
 SMALL_CELLS = 4_000_000
-FEW_COLUMNS = 10
+FEW_COLUMNS, SLAB_COLUMNS, SLAB = 10, 25, 8
+_LOWER = np.tri(SLAB_COLUMNS, dtype=bool)
 SHORTEST_DOT = 4000  # Below this, the calls cost more than they save.
 # OpenBLAS shares a longer dot product among its threads, which takes milliseconds on a busy CPU.
 LONGEST_DOT = 10_000
@@ -49,16 +50,32 @@ def compact(matrix: Matrix) -> Matrix:
     return matrix.toarray() if matrix.nnz >= DENSE_SHARE * rows * columns else matrix.tocsr()
 
 
+def numbered(values: Ints, bound: int) -> tuple[Ints, Ints]:
+    """Codes and the distinct values, ascending, for values from 0 to `bound`. It hashes nothing."""
+    present = np.zeros(bound, dtype=bool)
+    present[values[: 16 * bound]] = True  # These usually show every value.
+    if present.all():
+        return values, np.arange(bound)
+    present[values[16 * bound :]] = True
+    return (present.cumsum() - 1).take(values), present.nonzero()[0]
+
+
 def self_products(table: Floats) -> Floats:
-    """table @ table.T. For a few long rows, dot products are up to twice as quick as BLAS's."""
+    """table @ table.T. For a few long rows, BLAS would spend most of its time on copying them.
+
+    It copies nothing for dot products, nor, with AVX-512, for the product of a thin slab.
+    """
     count, length = table.shape
     contiguous = table.strides[1] == table.itemsize
-    if not (count <= FEW_COLUMNS and SHORTEST_DOT <= length <= LONGEST_DOT and contiguous):
+    if not (0 < count <= SLAB_COLUMNS and SHORTEST_DOT <= length <= LONGEST_DOT and contiguous):
         return table @ table.T
-    products = np.empty((count, count))
-    for end, row in enumerate(table, 1):
-        products[end - 1, :end] = products[:end, end - 1] = np.vecdot(table[:end], row)
-    return products
+    products, dotted = np.zeros((count, count)), count if count <= FEW_COLUMNS else 1
+    for row in range(dotted):
+        np.vecdot(table[: row + 1], table[row], out=products[row, : row + 1])
+    for end in range(count, dotted, -SLAB):
+        slab = slice(max(end - SLAB, dotted), end)
+        products[slab, :end] = table[slab] @ table[:end].T
+    return np.where(_LOWER[:count, :count], products, products.T)
 
 
 def column_products(left: Matrix, right: Matrix) -> Floats:
