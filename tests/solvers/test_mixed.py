@@ -148,6 +148,12 @@ def test_uncorrelated_slopes_far_from_zero():
     assert_dense(fr.fit("y ~ z + (x || a)", data), data)
 
 
+@pytest.mark.parametrize(("term", "groups"), [("(x || a)", 200), ("(1 | a)", 399)])
+def test_groups_that_leave_no_rows_to_spare(term, groups):
+    data = grouped().assign(a=np.arange(400) % groups)
+    assert_dense(fr.fit(f"y ~ x + z + {term}", data), data)
+
+
 @pytest.mark.parametrize("size", [1e5, 1e9])
 def test_groups_or_terms_that_dwarf_the_noise(size):
     """Huge effects are as good as fixed, and a huge slope is just added."""

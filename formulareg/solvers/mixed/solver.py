@@ -77,7 +77,7 @@ def _solve(rows: Rows, reml: bool) -> MixedSolution:
         coef=taken + _coefficients(factorisation, best.coef),
         span=factorisation.span,
         reml=reml,
-        deviance=float(best.deviance) - reml * _log_volume(factorisation),
+        deviance=float(best.deviance - reml * _log_volume(factorisation)),
         scale=best.scale,
         covariance=Covariance(factorisation.lift, covariance),
         covariance_changes=np.array(changes),
@@ -111,22 +111,20 @@ def _read(rows: Rows) -> tuple[Factorisation, Equations, Floats]:
     read = partial(factorise, absorb=False, products=partial(mixed_products, shifts))
     factorisation = read(rows)
     equations, taken = arrange(factorisation, shifts), np.zeros(rows.layout.width)
-    Objective(equations, True)  # Too few rows for the effects would pass for a perfect fit.
-    coef, unexplained = _within_fit(factorisation, equations)
-    if unexplained * GROWTH > factorisation.gram.matrix[-1, -1]:
+    gram, shift = factorisation.gram, factorisation.basis.shift[-1]
+    coef, unexplained = _within_fit(equations)
+    # With no more rows than effects and coefficients, they fit exactly whatever the noise.
+    spare = equations.nobs - np.count_nonzero(equations.first.lower.diagonal()) - equations.rank
+    if spare <= 0 or unexplained * GROWTH > gram.matrix[-1, -1]:
         return factorisation, equations, taken
-    taken = _coefficients(factorisation, coef)
-    squares = (
-        factorisation.gram.matrix[-1, -1]
-        + factorisation.basis.shift[-1] ** 2 * factorisation.gram.weight
-    )
+    taken, squares = _coefficients(factorisation, coef), gram.matrix[-1, -1] + shift**2 * gram.weight
     rough = LinearSolution(coef=taken, span=factorisation.span, coef_remainder=np.zeros(len(taken)))
     rows = rows.map(partial(_less_fit, rough))
     factorisation = read(rows)
     equations = arrange(factorisation, shifts)
     if equations.nested == 1:
         equations = equations.with_exact_within(rows, factorisation)
-        if not _within_fit(factorisation, equations)[1] > ROUNDING**2 * squares:
+        if not _within_fit(equations)[1] > ROUNDING**2 * squares:
             raise lost_digits()
     return factorisation, equations, taken
 
@@ -135,13 +133,11 @@ def _less_fit(solution: LinearSolution, block: Block) -> Block:
     return block.with_outputs(solution.residuals(block)[None])
 
 
-def _within_fit(factorisation: Factorisation, equations: Equations) -> tuple[Floats, float]:
+def _within_fit(equations: Equations) -> tuple[Floats, float]:
     """Roughly, β and the residual's squares if the first grouping's effects were fixed."""
     last = slice(-equations.rank - 1, None)
-    within, total = (
-        to_dense(equations.first.within[last, last]),
-        to_dense(equations.rest[last, last]),
-    )
+    within = to_dense(equations.first.within[last, last])
+    total = to_dense(equations.rest[last, last])
     # A trace of the variation between groups settles the columns that have none within them.
     matrix = within[:-1] + EPSILON**0.5 * total[:-1]
     scale = np.abs(matrix.diagonal()) ** -0.5
@@ -158,11 +154,8 @@ def _coefficients(factorisation: Factorisation, working: Floats) -> Floats:
 
 def _log_volume(factorisation: Factorisation) -> float:
     """What the working columns add to log|X'V⁻¹X|. Shifts and residuals add nothing."""
-    if not factorisation.span.aliased.any():
-        return 0.0
-    return 2 * float(
-        np.linalg.slogdet(to_dense(factorisation.lift[~factorisation.span.aliased]))[1]
-    )
+    kept = ~factorisation.span.aliased
+    return 0.0 if kept.all() else 2 * np.linalg.slogdet(to_dense(factorisation.lift[kept]))[1]
 
 
 def _lowest(objective: Objective) -> newton.Curvature:
