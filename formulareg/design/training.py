@@ -224,7 +224,9 @@ def _schema(
 ) -> Schema:
     formula = inputs.formula
     terms = formula.terms + formula.instruments
-    terms = with_indicators(terms, variables) if inputs.roles.missing == "fill" else terms
+    if inputs.roles.missing == "fill":  # A random slope's gaps are marked among the terms too.
+        slopes = tuple(t for each in formula.random for t in each.effects if t not in terms)
+        terms = tuple(t for t in with_indicators(terms + slopes, variables) if t not in slopes)
     used = {name for term in terms + formula.absorbed for name in term}
     random = variables_in(formula.random)
     shapes = {

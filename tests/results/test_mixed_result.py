@@ -130,19 +130,19 @@ def test_nested_groups_are_named_either_way(data):
     assert r.ngroups["a:c"] == len(r.random_effects["a:c"]) == data.groupby(["a", "c"]).ngroups
 
 
-@pytest.mark.parametrize("settings", [{"weights": "w", "freq_weights": "f"}, {"missing": "fill"}])
-def test_chunks_files_and_dask_give_the_same_fit(settings, tmp_path):
+def test_chunks_files_and_dask_give_the_same_fit(tmp_path):
     import dask.dataframe as dd
 
     frame = sample().assign(y=lambda d: d.y + np.sin(d.firm) * (1 + d.x) + np.cos(d.firm))
     frame.loc[frame.y.isna(), "firm"] = 99  # A group with no usable row.
     frame.to_parquet(tmp_path / "data.parquet")
     formula = "y ~ x + late + lost + offset(z) + (x | firm) + (1 | firm:g)"
+    settings = {"weights": "w", "freq_weights": "f", "missing": "fill"}
     expected = fr.fit(formula, frame, **settings)
     for source in (
-        in_chunks(frame),
+        in_chunks(frame, 200),
         tmp_path / "data.parquet",
-        dd.from_pandas(frame, npartitions=3),
+        dd.from_pandas(frame, npartitions=2),
     ):
         found = fr.fit(formula, source, **settings)
         assert_close(found.tidy(), expected.tidy(), 1e-6)
@@ -226,3 +226,10 @@ def test_plots_show_the_population_unless_groups_are_named(data):
 def test_means_have_their_own_df(r):
     row, difference = r.tidy().loc["f[T.q]"], r.contrasts("f", adjust=None).iloc[0]
     assert [-difference.estimate, difference.df] == approx([row.estimate, row.df])
+
+
+def test_the_filled_gaps_of_a_random_slope_are_marked(data):
+    gapped = data.assign(x=data.x.where(data.index > 5))
+    by_hand = data.assign(x=gapped.x.fillna(gapped.x.median()), gap=1.0 * gapped.x.isna())
+    found = fr.fit("y ~ z + (x | a)", gapped, missing="fill")
+    assert_allclose(found.params, fr.fit("y ~ z + gap + (x | a)", by_hand).params, rtol=1e-6)

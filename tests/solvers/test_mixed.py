@@ -220,6 +220,7 @@ def test_crossed_levels_have_a_limit_and_nested_ones_none():
     [
         ("(1 | row)", "400 random effects for the 400 levels of row"),
         ("(x | I(row // 2))", "400 random effects for the 200 levels"),
+        ("C(row) + (1 | a)", "rank 400 in 400 rows"),
         ("(1 | I(0 * a))", "has one level"),
         ("C(a) + (1 | a)", "already give each level of a an effect"),
         ("(x + I(2 * x) | a)", r"I\(2 \* x\) is constant, or follows"),

@@ -111,13 +111,21 @@ def _read(rows: Rows) -> tuple[Factorisation, Equations, Floats]:
     read = partial(factorise, absorb=False, products=partial(mixed_products, shifts))
     factorisation = read(rows)
     equations, taken = arrange(factorisation, shifts), np.zeros(rows.layout.width)
+    if not 0 < equations.rank < equations.nobs - 1:
+        raise DataError(
+            f"The fixed terms have rank {equations.rank:,} in {equations.nobs:,.0f} rows. Random "
+            "terms need at least one coefficient, and two rows to spare. Change the fixed terms."
+        )
     gram, shift = factorisation.gram, factorisation.basis.shift[-1]
     coef, unexplained = _within_fit(equations)
     # With no more rows than effects and coefficients, they fit exactly whatever the noise.
     spare = equations.nobs - np.count_nonzero(equations.first.lower.diagonal()) - equations.rank
     if spare <= 0 or unexplained * GROWTH > gram.matrix[-1, -1]:
         return factorisation, equations, taken
-    taken, squares = _coefficients(factorisation, coef), gram.matrix[-1, -1] + shift**2 * gram.weight
+    taken, squares = (
+        _coefficients(factorisation, coef),
+        gram.matrix[-1, -1] + shift**2 * gram.weight,
+    )
     rough = LinearSolution(coef=taken, span=factorisation.span, coef_remainder=np.zeros(len(taken)))
     rows = rows.map(partial(_less_fit, rough))
     factorisation = read(rows)
