@@ -71,7 +71,9 @@ def tuned_lasso(rows, columns, peer):
 
     call = {"scikit-learn": sklearn, "adelie": adelie}[peer]
     penalty, coef = call()
-    np.testing.assert_allclose(ours(penalty=penalty).params.iloc[1:], coef, atol=0.05)  # They stop early.
+    np.testing.assert_allclose(
+        ours(penalty=penalty).params.iloc[1:], coef, atol=0.05
+    )  # They stop early.
     return {"ours": lambda: ours().params, peer: call}
 
 

@@ -5,14 +5,24 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any, Literal, Self, Unpack, cast, get_args
+from typing import Any, Literal, Self, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
 from formulareg import progress as bars
 from formulareg import saved
+from formulareg.arguments import (
+    check,
+    implied_method,
+    option_defaults,
+    options_of,
+    own,
+    own_clusters,
+    own_groups,
+    refuse_family_as_method,
+    same,
+)
 from formulareg.design import remarks
 from formulareg.design.bars import offer_absorbing
 from formulareg.design.columns import term_name
@@ -20,20 +30,16 @@ from formulareg.design.encode import DesignRows
 from formulareg.design.fitted import TrainingData
 from formulareg.design.frame import Roles
 from formulareg.design.training import Inputs, gather, training_rows, without_empty_levels
-from formulareg.errors import DataError, FormulaError, check_choice, check_whole, our_name, warn
+from formulareg.errors import DataError, FormulaError, check_choice, warn
 from formulareg.formula import scope
-from formulareg.formula.random_terms import brackets
 from formulareg.methods import METHODS, AnyResult, method_of
-from formulareg.numerics.families import FAMILY_LINKS, OTHERS_NAMES
 from formulareg.numerics.rows import Rows
 from formulareg.recipe import (
-    CLUSTERED,
     SERIAL,
     SETTINGS,
     WEIGHTS,
     Arguments,
     Changes,
-    CovType,
     MethodName,
     Recipe,
 )
@@ -45,10 +51,8 @@ from formulareg.results.several import several
 from formulareg.solvers.instruments import Unidentified
 from formulareg.solvers.solution import Solution
 from formulareg.sources import open_source
-from formulareg.sources.frames import own_vector
 
 MAX_MATRIX_CELLS = 1_000_000_000  # 8 GB.
-_PEERS_KEYWORDS = {"cov_kwds": "Use cluster= or lags=.", "subset": "Filter the data first."}
 
 
 class Model(Recipe[AnyResult]):
@@ -63,58 +67,22 @@ class Model(Recipe[AnyResult]):
             )
         given: dict[str, Any] = dict(arguments)
         method, env = method or implied_method(formula, given), given.pop("env", None)
-        _refuse_family_as_method(method)
+        refuse_family_as_method(method)
         check_choice("method", method, METHODS)
         if env is not None and not isinstance(env, Mapping):
             raise DataError(f"env must be a mapping of names, not a {type(env).__name__}.")
         settings = {name: given.pop(name, default) for name, default in SETTINGS.items()}
         for role in WEIGHTS:
-            settings[role] = _own(role, settings[role])
+            settings[role] = own(role, settings[role])
         if settings["cluster"] is not None:
-            settings["cluster"] = _own_clusters(settings["cluster"])
+            settings["cluster"] = own_clusters(settings["cluster"])
             settings["cov_type"] = settings["cov_type"] or "cluster"
-        settings["by"] = _own_groups(settings["by"])
-        options, names = _options(method, given), scope.capture(formula, env)
+        settings["by"] = own_groups(settings["by"])
+        options, names = options_of(method, given), scope.capture(formula, env)
         vars(self).update(settings, formula=formula, method=method, options=options, env=names)
         if self.sampling_weights is not None and self.cov_type is None and method_of(self).robust:
             vars(self)["cov_type"] = "HC1"
-        self._check()
-
-    def _check(self) -> None:
-        check_choice("missing", self.missing, ("drop", "raise", "fill"))
-        _check_random_terms(self)
-        method = method_of(self)
-        if self.method == "wls" and self.fit_weights is None and self.freq_weights is None:
-            raise DataError("method='wls' needs weights= or freq_weights=. Without them use 'ols'.")
-        if self.weights is not None and self.sampling_weights is not None:
-            raise DataError("Pass weights= or sampling_weights=, not both. Multiply them into one.")
-        if self.cov_type is not None:
-            check_choice("cov_type", self.cov_type, get_args(CovType))
-            if self.cov_type != "cluster" and not method.robust:
-                raise DataError(
-                    f"method={self.method!r} takes no cov_type. For a linear method, use "
-                    "result.bootstrap()."
-                )
-        if self.cov_type == "CR2" and (len(self.clusters) != 1 or method.has_link):
-            raise DataError(
-                "cov_type='CR2' is for least squares with cluster= one column. Pass that, or leave "
-                "cov_type out."
-            )
-        if (self.cov_type in CLUSTERED) != (self.cluster is not None):
-            raise DataError(
-                "cov_type='cluster' and cluster= go together. Pass cluster= alone, or leave it out."
-            )
-        if self.lags is not None:
-            check_whole("lags", self.lags, 0)
-            if self.cov_type not in SERIAL:
-                raise DataError(
-                    "lags= belongs to cov_type='HAC' or 'DK'. Add that, or leave lags out."
-                )
-        for role, name in (("time", self.time), ("panel", self.panel)):
-            if not isinstance(name, str | None):
-                raise DataError(f"{role}= takes one column's name. Add it to the data as a column.")
-        if self.time is not None and self.time == self.panel:
-            raise DataError("time= and panel= name the same column. panel= names the units.")
+        check(self)
 
     def replace(self, **changes: Unpack[Changes]) -> Self:
         """A model with these arguments changed. A new method starts from its own defaults."""
@@ -134,17 +102,17 @@ class Model(Recipe[AnyResult]):
         if not isinstance(other, Model) or self.method != other.method:
             return False
         ours, theirs = self.arguments(), other.arguments()
-        return all(_same(ours[name], theirs[name]) for name in ours if name != "env")
+        return all(same(ours[name], theirs[name]) for name in ours if name != "env")
 
     def __hash__(self) -> int:
         return hash((self.formula, self.method))
 
     def __repr__(self) -> str:
         defaults = SETTINGS | {"method": implied_method(self.formula, vars(self))}
-        defaults |= _option_defaults(self.method)
+        defaults |= option_defaults(self.method)
         shown = [repr(self.formula)]
         for name, value in self.arguments().items():
-            if name not in ("formula", "env") and not _same(value, defaults.get(name)):
+            if name not in ("formula", "env") and not same(value, defaults.get(name)):
                 shown.append(f"{name}={'<values>' if hasattr(value, 'dtype') else repr(value)}")
         return f"Model({', '.join(shown)})"
 
@@ -226,8 +194,8 @@ class Model(Recipe[AnyResult]):
         notes = (*remarks.notes(inputs.formula, rows), *cautions)
         model, data = self._holding(inputs), TrainingData(rows, inputs.source.snapshot())
         records = (
-            Record(own, rows.schema, output, solution, rows.tally, notes, data)
-            for (own, output), solution in zip(_parts(model, solutions), solutions, strict=True)
+            Record(part, rows.schema, output, solution, rows.tally, notes, data)
+            for (part, output), solution in zip(_parts(model, solutions), solutions, strict=True)
         )
         return several(self, [_result(record).checked() for record in records])
 
@@ -245,101 +213,14 @@ class Model(Recipe[AnyResult]):
 
 def _parts(model: Recipe[Any], solutions: Sequence[Solution]) -> list[tuple[Recipe[Any], int]]:
     """The model and the output of each solution."""
-    own = (model.with_fields(options=replace(model.options, q=q)) for q in model.quantiles)  # type: ignore[type-var]
-    return [(each, 0) for each in own] or [(model, at) for at in range(len(solutions))]
-
-
-def implied_method(formula: str, settings: Mapping[str, Any]) -> MethodName:
-    """The method, where none is named."""
-    return "mixed" if brackets(formula) else "ols" if settings.get("family") is None else "glm"
-
-
-def _check_random_terms(model: Model) -> None:
-    found = brackets(model.formula)
-    if model.method == "mixed" and not found:
-        raise FormulaError("method='mixed' needs a random term, as in 'y ~ x + (1 | group)'.")
-    if found and model.family is not None:
-        raise found[0].whole.error(
-            "Random terms take no family=: they are fitted to Gaussian responses only. Leave it "
-            "out, or use fixed effects or cluster= for the groups."
-        )
-    if found and model.method != "mixed":
-        raise found[0].whole.error(
-            f"method={model.method!r} takes no random terms. Leave the method out, or make the "
-            "groups a factor with C(group)."
-        )
-    if found and model.sampling_weights is not None:
-        raise DataError(
-            "Random terms take no sampling_weights=, which would need a weight at each level. "
-            "Use fixed effects or cluster= for the groups."
-        )
-    if found and model.cov_type not in (None, "nonrobust"):
-        raise DataError(
-            "Random terms take no robust errors or cluster=: their errors already allow for the "
-            "groups. Leave it out, or remove the random terms. To keep groups whole in "
-            "cross-validation, pass it groups=."
-        )
-
-
-def _refuse_family_as_method(method: object) -> None:
-    if isinstance(method, str) and method not in METHODS:
-        name = method.casefold()
-        if call := f"family={name!r}" if name in FAMILY_LINKS else OTHERS_NAMES.get(name):
-            raise DataError(f"{method!r} is no method. Leave it out, and pass {call}.")
+    parts = (model.with_fields(options=replace(model.options, q=q)) for q in model.quantiles)  # type: ignore[type-var]
+    return [(each, 0) for each in parts] or [(model, at) for at in range(len(solutions))]
 
 
 def _result(record: Record[Any]) -> Result[Any]:
     kind = method_of(record.model).result_for(record.schema.design)
     assert kind is not None
     return kind(record)
-
-
-def _own_groups(by: Any) -> str | tuple[str, ...] | None:
-    if isinstance(by, str | None):
-        return by
-    names = tuple(by) if isinstance(by, list | tuple) else ()
-    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
-        raise DataError(
-            "by= takes a column's name, or a list of different ones. If the groups are not in the "
-            "data, add them as a column."
-        )
-    return names if names[1:] else names[0]
-
-
-def _own_clusters(cluster: Any) -> Any:
-    """A list of one or two names or vectors becomes a tuple. A longer list is a vector itself."""
-    if isinstance(cluster, pd.DataFrame):
-        cluster = [column for _, column in cluster.items()]
-    if isinstance(cluster, list | tuple) and 0 < len(cluster) <= 2:
-        return tuple(_own("cluster", each) for each in cluster)
-    return _own("cluster", cluster)
-
-
-def _own(role: str, given: Any) -> Any:
-    return given if given is None or isinstance(given, str) else own_vector(role, given)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if hasattr(a, "__len__") and not isinstance(a, str | tuple):
-        return type(a) is type(b) and pd.Series(a).equals(pd.Series(b))
-    return np.ndim(b) == 0 and bool(a == b)
-
-
-@cache
-def _option_defaults(method: str) -> dict[str, Any]:
-    return vars(METHODS[method].options())
-
-
-def _options(method: str, given: dict[str, Any]) -> object:
-    for name in given.keys() - _option_defaults(method).keys():
-        owners = " or ".join(repr(other) for other in METHODS if name in _option_defaults(other))
-        nearest = our_name(name, (*SETTINGS, "env", "method", *_option_defaults(method)))
-        nearest = f" {_PEERS_KEYWORDS[name]}" if name in _PEERS_KEYWORDS else nearest
-        advice = f" It belongs to method={owners}." if owners else nearest
-        raise TypeError(f"Unknown keyword {name!r} for method={method!r}.{advice}")
-    return METHODS[method].options(**given)
 
 
 def fit(
@@ -380,7 +261,7 @@ def fit(
 
 
 for _method in METHODS:
-    _defaults = ", ".join(f"{name}={value!r}" for name, value in _option_defaults(_method).items())
+    _defaults = ", ".join(f"{name}={value!r}" for name, value in option_defaults(_method).items())
     fit.__doc__ = f"{fit.__doc__}\n    {_method!r}: {_defaults or 'none'}"
 
 
@@ -401,7 +282,7 @@ def load(path: str | os.PathLike[str], env: Mapping[str, Any] | None = None) -> 
 def _joined(fit: saved.Fit) -> Any:
     models = _parts(fit.model, [each.solution for each in fit.records])
     pairs = zip(fit.records, models, strict=True)
-    return several(fit.model, [_result(replace(each, model=own)) for each, (own, _) in pairs])
+    return several(fit.model, [_result(replace(each, model=part)) for each, (part, _) in pairs])
 
 
 def design_matrices(

@@ -17,12 +17,12 @@ import numpy as np
 import pandas as pd
 
 import formulareg as fr
+from formulareg.arguments import implied_method
 from formulareg.cli import output
 from formulareg.cli.arguments import FILE_OPTIONS, option_owners
 from formulareg.design.lags import LaggedSource
 from formulareg.design.prediction import Predictor
 from formulareg.errors import DataError, listing
-from formulareg.fitting import implied_method
 from formulareg.formula.scope import Restricted
 from formulareg.methods import METHODS
 from formulareg.numerics.arrays import Floats
