@@ -16,6 +16,7 @@ from formulareg.inference.serial import TimeOrder, newey_west_lags
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block
 from formulareg.numerics.rows import BlockRows, Rows
+from formulareg.solvers.instruments import Unidentified
 from formulareg.solvers.solution import LinearSolution
 
 MAX_STORED = 200_000_000  # Coefficients over all the draws: 1.6 GB.
@@ -42,7 +43,7 @@ def draws(
     seed: int,
 ) -> Floats:
     """(reps, p), NaN where a resample does not determine a coefficient."""
-    check_whole("reps", reps, 2, MAX_STORED // len(solution.coef))
+    check_whole("reps", reps, 2, MAX_STORED // max(len(solution.coef), 1))
     check_whole("seed", seed, 0)
     block, generator = rows.take(slice(None)), np.random.default_rng(seed)
     resample, precision = scheme.resampler(block), block.w / block.copies
@@ -57,7 +58,7 @@ def draws(
             try:
                 with quietly():
                     (refit,) = solve(BlockRows(redrawn))
-            except SeparationError:
+            except (SeparationError, Unidentified):
                 sample[:] = np.nan
                 continue
             finite = np.isfinite(solution.estimates) & np.isfinite(refit.estimates)

@@ -25,6 +25,11 @@ from formulareg.numerics.rows import Rows
 from formulareg.solvers import least_squares
 from formulareg.solvers.least_squares import LeastSquaresSolution, solve_factored, with_effects
 
+_IDLE = (
+    "Instruments that the controls, the absorbed factors or other instruments determine were left "
+    "out: {:,} of {:,} columns. They are the aliased ones in first_stage."
+)
+
 
 class Unidentified(DataError):
     """The instruments cannot give these endogenous columns coefficients.
@@ -134,10 +139,14 @@ def solve(rows: Rows, options: object = None) -> list[LeastSquaresSolution]:
     else:
         left = units[joint.layout.width :] - [each.coef @ units[:width] for each in solutions]
         squares = np.einsum("ij,ij->i", left @ gram.matrix, left)
+    idle = np.count_nonzero(first.span.aliased[width - len(stages.endogenous) :])
+    notes = (_IDLE.format(idle, layout.instruments.width),) if idle else ()
     rank, found = None if equations is None else Rank.of(equations), []
     for output, (solution, ssr) in enumerate(zip(solutions, squares.tolist(), strict=True)):
         perfect = bool(ssr <= ROUNDING**2 * (solution.coef**2 @ second.norms**2))
-        whole = replace(InstrumentedSolution(**vars(solution)), ssr=ssr, perfect=perfect)
+        whole = replace(
+            InstrumentedSolution(**vars(solution)), ssr=ssr, perfect=perfect, notes=notes
+        )
         if within is None or equations is None or rank is None:
             found.append(replace(whole, stages=stages))
             continue

@@ -170,3 +170,15 @@ def test_the_rest_of_a_result():
     with pytest.raises(AttributeError, match="likelihood"):
         _ = r.aic
     assert "aic" not in r.glance()
+
+
+def test_a_spare_instrument_that_adds_nothing_is_noted():
+    r = fr.fit("y ~ x | p ~ z1 + I(2 * x)", DATA)
+    assert "1 of 2 columns" in r.notes[0] and r.first_stage["p"].aliased == ["I(2 * x)"]
+    pd.testing.assert_frame_equal(r.tidy(), fr.fit("y ~ x | p ~ z1", DATA).tidy())
+
+
+def test_resamples_that_lose_the_instrument_are_left_out():
+    with fr.errors.quietly():
+        assert np.isfinite(fr.fit("y ~ 1 | x ~ z", SMALL).bootstrap(300).bse).all()
+        assert fr.fit("y ~ 1 | a", DATA).bootstrap(5).bse.empty

@@ -8,7 +8,7 @@ Cholesky factor, or that of its band, takes over.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import accumulate, combinations, pairwise
 
@@ -17,6 +17,7 @@ from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from formulareg.errors import ConvergenceError
 from formulareg.numerics.absorbing.crossing import Crossing
+from formulareg.numerics.absorbing.gradients import Operator, descend
 from formulareg.numerics.arrays import (
     Bools,
     Floats,
@@ -39,8 +40,6 @@ MOST_PRODUCTS = 100_000_000  # In forming S, which may have as many entries.
 BAND_CELLS = 40_000_000
 NARROW_BAND = 24  # Where the whole band is too wide, this much still holds any thin chains.
 BAND_RIDGE = 1e-13  # Keeps rounding from making a pivot negative.
-
-Operator = Callable[[Floats], Floats]
 
 
 class Equations:
@@ -90,17 +89,17 @@ class Equations:
         solution = np.zeros(right.shape)
         if self._stage == 0:
             diagonal = partial(np.multiply, _reciprocal(self.totals)[:, None])
-            if _descend(self._times, diagonal, solution, right, errors, QUICK_STEPS, True):
+            if descend(self._times, diagonal, solution, right, errors, QUICK_STEPS, True):
                 return solution
             self._stage = 1
         times, precondition = self._factorised
         if len(self.others) > 1 and self.size > DENSE_LEVELS:
-            if self._stage == 1 and _descend(
+            if self._stage == 1 and descend(
                 times, precondition, solution, right, errors, QUICK_STEPS
             ):
                 return solution
             self._stage, precondition = 2, self._with_pairs
-        if not _descend(times, precondition, solution, right, errors, MOST_STEPS):
+        if not descend(times, precondition, solution, right, errors, MOST_STEPS):
             raise ConvergenceError(
                 "The absorbed factors could not be told apart: too few rows tie their levels "
                 "together, or the weights of those rows are too small. Absorb fewer factors, or "
@@ -139,7 +138,12 @@ class Equations:
     @cached_property
     def components(self) -> list[tuple[Ints, Ints]]:
         """Of the largest factor with each of the others."""
-        return [self.crossing.components(self.largest, f) for f in self.others]
+        return [
+            (np.zeros(len(table), np.intp), np.zeros(table.shape[1], np.intp))
+            if isinstance(table, np.ndarray) and table[:FEW_LEVELS].all(axis=1).any()  # A full row.
+            else self.crossing.components(self.largest, factor)
+            for factor, table in zip(self.others, self.tables, strict=True)
+        ]
 
     @cached_property
     def references(self) -> Bools:
@@ -175,7 +179,8 @@ class Equations:
         scale = np.where(self.totals > 0, self.totals, 1.0) ** -0.5
         matrix, rank = self._dense * scale * scale[:, None], self.size
         # A factorisation finds the redundant levels itself, but slowly if they are many.
-        redundant = np.isin(np.arange(self.size), [span.start for span in self.spans])
+        redundant = self.totals == 0
+        redundant[[span.start + redundant[span].argmin() for span in self.spans]] = True
         redundant = self.references if self.size > FEW_LEVELS else redundant
         while redundant.any():
             matrix[redundant, redundant] += 1
@@ -261,40 +266,3 @@ def _by_differences(graph: Matrix) -> Operator:
 
 def _reciprocal(totals: Floats) -> Floats:
     return 1 / np.where(totals > 0, totals, np.inf)
-
-
-def _descend(
-    times: Operator,
-    precondition: Operator,
-    solution: Floats,
-    residual: Floats,
-    errors: Floats,
-    steps: int,
-    hasty: bool = False,
-) -> bool:
-    """Conjugate gradients, in place on the solution and its residual. Whether they converged.
-
-    If `hasty`, they stop once their pace shows that the steps will not do.
-    """
-    direction = precondition(residual)
-    size = np.einsum("ij,ij->j", residual, direction)
-    for left in range(steps - 1, -1, -1):
-        if not (going := ~(size <= errors)).any():
-            return True
-        image = times(direction)
-        curvature = np.einsum("ij,ij->j", direction, image)
-        if not (curvature[going] > 0).all():
-            return False
-        length = size / np.where(going, curvature, np.inf)
-        solution += length * direction
-        residual -= length * image
-        step, before = precondition(residual), np.where(going, size, np.inf)
-        size = np.einsum("ij,ij->j", residual, step)
-        direction = step + size / before * direction
-        if (
-            hasty
-            and left < steps - 3
-            and (size * np.minimum(size / before, 1) ** left > errors).any()
-        ):
-            return False
-    return False
