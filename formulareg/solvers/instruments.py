@@ -119,7 +119,8 @@ def solve(rows: Rows, options: object = None) -> list[LeastSquaresSolution]:
     gram, exogenous = None if absorbed is None else absorbed.gram, stages.exogenous(joint)
     units = np.eye(0 if gram is None else len(gram.matrix))
     first_rows = stages.first_rows(joint)
-    start = gram and _start(first_rows, gram, units[[*exogenous, *stages.endogenous]])
+    order = [*exogenous, *stages.endogenous]
+    start = None if gram is None else _start(first_rows, gram, units[order])
     first = factorise(first_rows, start=start, made_of=norms[exogenous])
     stages = replace(stages, first=tuple(solve_factored(first_rows, first)))
     made_of = norms[:width].copy()
