@@ -151,7 +151,7 @@ def _held_out(
     solve: Solve,
     score: Callable[[Solution, Iterator[Block]], Floats],
 ) -> Floats | None:
-    """Fold after fold, until there are enough. None unless half of them and their rows serve."""
+    """Fold after fold, until there are enough. None where most folds or rows do not serve."""
     found: list[Floats] = []
     for done, fold in enumerate(folds):
         training = YieldedRows(partial(_part, rows, split, fold, 1, 0), rows.layout)
@@ -166,7 +166,9 @@ def _held_out(
         if sum(each.shape[1] for each in found) >= ENOUGH:
             break
     scores = np.hstack(found)
-    return scores if 2 * np.isfinite(scores[0]).sum() > scores.shape[1] else None
+    known = np.isfinite(scores[0])
+    enough = 2 * known.sum() > len(known) and 4 * scores[2, known].sum() > min(rows.nobs, ENOUGH)
+    return scores if enough else None
 
 
 def _part(rows: Rows, split: Split, fold: int, side: int, expected: int) -> Iterator[Block]:

@@ -81,14 +81,26 @@ def smearing(schema: Schema, output: int, solution: Solution, rows: Rows) -> Flo
         return np.array([weights.sum(), *(weights @ each for each in terms)])
 
     if isinstance(solution, KnnSolution):
-        # Weighted by distance, each row predicts itself exactly.
-        exact = solution.training.options.weighting == "distance"
-        exact &= solution.k < solution.training.nobs
-        fitted = solution.loo_predictions() if exact else solution.fitted_values()
-        total = sums(solution.y - fitted, rows.gather(lambda block: block.w))
+        weights, training = rows.gather(lambda block: block.w), solution.training
+        if training.options.weighting == "distance" and solution.k < training.nobs:
+            offset = rows.gather(lambda block: block.plus_offset(np.zeros(len(block))))
+            return _matching(
+                rate, solution.y + offset, solution.loo_predictions() + offset, weights
+            )
+        total = sums(solution.y - solution.fitted_values(), weights)
     else:
         total = rows.total(lambda block: sums(block.y[0] - solution.fitted(block), block.w))
     return total[1:] / total[0]
+
+
+def _matching(rate: float | None, y: Floats, held_out: Floats, weights: Floats) -> Floats:
+    """For a fit without residuals: what gives its held-out predictions the right total.
+
+    Smearing their errors would count the noise in the predictions twice.
+    """
+    if rate is None:
+        return np.array([0, max(np.average(y**2 - held_out**2, weights=weights), 0)])
+    return np.array([weights @ np.exp(rate * y) / (weights @ np.exp(rate * held_out))])
 
 
 def undone(schema: Schema, output: int, solution: Solution, smear: Floats | None) -> Solution:

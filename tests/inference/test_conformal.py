@@ -78,6 +78,14 @@ def test_frequencies_and_chunks_change_nothing():
         np.testing.assert_allclose(r.predict(TEST[:5], "prediction"), expected, rtol=1e-6)
 
 
+def test_dask_gives_the_same():
+    import dask.dataframe as dd
+
+    model, data = fr.Model("log(amount) ~ x", "ridge", penalty=0.1), TRAIN[["amount", "x"]]
+    fits = model.fit(data), model.fit(dd.from_pandas(data, 3))
+    np.testing.assert_allclose(*(r.predict(TEST[:5], "prediction", scale="original") for r in fits))
+
+
 def test_many_rows_leave_a_small_record():
     r = fr.fit("y ~ x + g", simulated(120_000, 2), "ridge", penalty=0.01)
     assert covered(r.predict(TEST, "prediction", 0.1), TEST.y) == pytest.approx(0.9, abs=0.015)

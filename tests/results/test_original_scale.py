@@ -113,6 +113,15 @@ def test_each_group_has_its_own_correction(sales, tmp_path, settings):
     np.testing.assert_allclose(r.predict(scale="original"), expected.fit)
 
 
+@pytest.mark.parametrize("left", ["log(y)", "sqrt(y)"])
+def test_neighbours_weighted_by_distance_keep_the_mean(left):
+    x, noise = np.random.default_rng(0).normal(size=(2, 8000))
+    data = pd.DataFrame({"x": x, "y": np.exp(0.3 * x + 0.8 * noise)})
+    r = fr.fit(f"{left} ~ x", data[:4000], "knn", weighting="distance")
+    mean = r.predict(data[4000:], scale="original").mean()
+    assert mean == pytest.approx(np.exp((0.3**2 + 0.8**2) / 2), rel=0.04)
+
+
 def test_several_quantiles(sales):
     r = fr.fit("log(y) ~ x", sales, "quantile", q=[0.2, 0.8])
     np.testing.assert_allclose(r.predict(scale="original"), np.exp(r.predict()))
