@@ -20,7 +20,7 @@ from formulareg.errors import DataError, did_you_mean, listing
 from formulareg.formula.categories import Categories
 from formulareg.numerics.arrays import Bools, Floats, Ints
 from formulareg.numerics.blocks import Block, RandomRows
-from formulareg.numerics.rows import Fold, Merge, Rows, State
+from formulareg.numerics.rows import Fold, Merge, Rows, State, reduce_in_runs
 
 Chosen = Ints | slice
 Levels = Mapping[str, Ints]  # For some factors, the number of the level that each row is to have.
@@ -165,6 +165,9 @@ class FrameRows(DesignRows):
             step = step or self.layout.block_rows
             return (self.take(slice(at, at + step)) for at in range(0, self.size, step))
         return iter([self._only_block] if self.size else [])
+
+    def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
+        return reduce_in_runs(self, self.layout.block_rows, fold, merge)
 
     @cached_property
     def _plain_columns(self) -> list[tuple[int, Any]]:

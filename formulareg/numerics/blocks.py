@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from formulareg.numerics.arrays import LONGEST_DOT, Bools, Floats, Ints, Matrix,
 
 BLOCK_CELLS = 100_000  # A block and its temporaries then stay in the second-level cache.
 FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 2048, LONGEST_DOT
+RUN_CELLS, MOST_RUNS = 1_000_000, 8  # Fewer cells would not repay a thread.
+STATE_SHARE = 16  # A run has this many cells for each that its sums may hold.
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,15 @@ class Layout:
         fitting_cache = BLOCK_CELLS // max(len(self.dense) + self.outputs, 1)
         rows = min(max(fitting_cache, FEWEST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         return max([rows, *(len(group) // 4 for group in self.groups)])
+
+    def runs(self, size: int) -> int:
+        """Into how many runs to cut a pass, whatever the cores. Each keeps sums of its own."""
+        columns = len(self.dense) + self.outputs + len(self.groups)
+        largest = max(map(len, self.groups), default=0)
+        levels = largest + sum(map(prod, self.absorbed)) + sum(each.size for each in self.random)
+        state = (self.width - (0 if self.random else largest)) ** 2 + levels * columns
+        most = min(size * columns // max(RUN_CELLS, STATE_SHARE * state), MOST_RUNS)
+        return 2 ** max(most.bit_length() - 1, 0)
 
 
 @dataclass(eq=False, slots=True)

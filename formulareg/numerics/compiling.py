@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -58,5 +58,5 @@ def inner(*fastmath: str) -> Callable[[Function], Function]:
     return register_jitable(**_options(fastmath))
 
 
-def _options(fastmath: tuple[str, ...]) -> dict[str, object]:
+def _options(fastmath: tuple[str, ...]) -> dict[str, Any]:
     return {"error_model": "numpy", "fastmath": set(fastmath), "no_cfunc_wrapper": True}

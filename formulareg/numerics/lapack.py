@@ -6,44 +6,16 @@ second. A threaded call into one just after a call into the other can stall for 
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from formulareg.numerics.arrays import Floats
+from formulareg.threads import one_blas_thread
 
 THREADED_FROM = 1500**2  # The cells from which threads save more than a stall costs.
-_ONE_AT_A_TIME = threading.Lock()  # The limit is the whole process's, and must be put back.
-_limits: list[list[int]] = []  # Those to put back, once for each open block of `one_thread`.
-
-
-@cache
-def _pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """BLAS starts no threads within. The last of any overlapping blocks puts the limits back."""
-    with _ONE_AT_A_TIME:
-        limits = _limits[0] if _limits else [pool.get_num_threads() for pool in _pools()]
-        _limits.append(limits)
-        for pool in _pools():
-            pool.set_num_threads(1)
-    try:
-        yield
-    finally:
-        with _ONE_AT_A_TIME:
-            _limits.pop()
-            for pool, threads in zip(_pools(), limits, strict=True):
-                pool.set_num_threads(1 if _limits else threads)
 
 
 def _unthreaded(routine: Callable[..., Any], least: int = 900) -> Callable[..., Any]:
@@ -53,7 +25,7 @@ def _unthreaded(routine: Callable[..., Any], least: int = 900) -> Callable[..., 
         cells = max([getattr(each, "size", 0) for each in arguments])
         if not least <= cells < THREADED_FROM:
             return routine(*arguments, **settings)
-        with one_thread():
+        with one_blas_thread():
             return routine(*arguments, **settings)
 
     return call

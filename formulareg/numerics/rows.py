@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from formulareg import threads
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.blocks import Block, Layout, concatenate
 
@@ -50,7 +51,7 @@ class Rows(ABC):
     def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
         """One pass: fold each partition's blocks to a state, and merge the states in row order.
 
-        Both functions may run in other processes, so they must be free of side effects.
+        Both functions may run in other threads or processes, so they must be free of side effects.
         A partition always has a block.
         """
         return fold(self.blocks())
@@ -111,6 +112,20 @@ def _extend(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
     return earlier
 
 
+def reduce_in_runs(rows: Rows, step: int, fold: Fold[State], merge: Merge[State]) -> State:
+    """A pass over rows in memory, in blocks of `step`. If it is long, its runs go to threads."""
+    starts = range(0, rows.size, step)
+    if len(starts) < 2 or (count := min(rows.layout.runs(rows.size), len(starts))) < 2:
+        return fold(rows.blocks())
+
+    def run(number: int) -> State:
+        own = starts[len(starts) * number // count : len(starts) * (number + 1) // count]
+        return fold(rows.take(slice(at, at + step)) for at in own)
+
+    with threads.shared(partial(run, number) for number in range(count)) as states:
+        return reduce(merge, states)
+
+
 class BlockRows(Rows):
     """Rows that are already encoded as one block."""
 
@@ -130,6 +145,9 @@ class BlockRows(Rows):
 
     def blocks(self) -> Iterator[Block]:
         return self.block.pieces(self.step or self.layout.block_rows)
+
+    def reduce(self, fold: Fold[State], merge: Merge[State]) -> State:
+        return reduce_in_runs(self, self.step or self.layout.block_rows, fold, merge)
 
 
 class YieldedRows(Rows):

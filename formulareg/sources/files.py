@@ -6,11 +6,10 @@ import glob
 import os
 import re
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat, takewhile
 from typing import Any, Self, TypeVar
 
@@ -21,6 +20,7 @@ from formulareg import progress
 from formulareg.errors import DataError, FormularegError, did_you_mean
 from formulareg.sources.table import Source, Table
 from formulareg.sources.text import Header, Spelling
+from formulareg.threads import ahead
 
 Item = TypeVar("Item")
 
@@ -41,7 +41,6 @@ _NOT_DATA = r"(?i)(^|[\\/])(_|readme|licen[cs]e\b)"  # Notes, and what Spark kee
 SMALL_BYTES = 128 * 2**20  # Up to this much is held whole; with its copies, well under 1 GB.
 CHUNK_CELLS = 3_000_000  # Enough to hide the work done once a chunk, in about 24 MB.
 MOST_CHUNK_ROWS = 2**19
-THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -206,7 +205,7 @@ class FileSource(Source):
                 yield self._rows(arrow, read, start), arrow.columns[len(read) :][: len(copied)]
                 start += count
 
-        coming = takewhile(bool, ahead(next, repeat((chunks(), ())), threads=1))
+        coming = takewhile(bool, ahead(repeat(partial(next, chunks(), ())), most=1))
         return self._shown(coming, lambda chunk: len(chunk[0]))
 
     def _places(self, header: Header, names: Sequence[str]) -> list[int]:
@@ -232,16 +231,3 @@ class FileSource(Source):
             for chunk in chunks:
                 yield chunk
                 advance(count(chunk))
-
-
-def ahead(
-    function: Callable[..., Item], jobs: Iterable[tuple[Any, ...]], threads: int = THREADS
-) -> Iterator[Item]:
-    """The results in order. Unlike Executor.map, it takes on only a few jobs at a time."""
-    with ThreadPoolExecutor(threads) as pool:
-        coming: deque[Future[Item]] = deque()
-        for job in jobs:
-            coming.append(pool.submit(function, *job))
-            if len(coming) >= 2 * threads:
-                yield coming.popleft().result()
-        yield from (future.result() for future in coming)

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -19,14 +20,16 @@ from formulareg.errors import DataError, listing
 from formulareg.sources import files as disk
 from formulareg.sources.cells import MISSING, NUMBER, NUMBER_TYPES, Options, common_type, matches
 from formulareg.sources.delimited import Delimited
-from formulareg.sources.files import File, FileSource, ahead
+from formulareg.sources.files import File, FileSource
 from formulareg.sources.layout import is_number
 from formulareg.sources.table import Table
 from formulareg.sources.text import Spelling, bytes_of
+from formulareg.threads import ahead
 
 GROUPED = r"^[-+]?([1-9]\d{0,2}(\.\d{3})*|0)$"  # 1.020 is a thousand and twenty to some writers.
 EXACT_DIGITS = 15  # Of a float.
 TEXT, FLOAT, INTEGER = pa.string(), pa.float64(), pa.int64()
+MOST_READERS = 8  # Threads, each of which holds two runs.
 
 
 @dataclass
@@ -163,7 +166,7 @@ class TypedSource(FileSource):
         return FLOAT if any(re.fullmatch(fraction, cell) for cell in first) else pa.null()
 
     def _each_run(self, read: Callable[[Delimited, bytes], Any]) -> Iterator[Any]:
-        return ahead(read, ((part, run) for part in self.parts for run in part.runs()))
+        return ahead((partial(read, p, run) for p in self.parts for run in p.runs()), MOST_READERS)
 
     def _read(
         self, part: Delimited, run: bytes, names: Sequence[str], found: Mapping[str, Found]

@@ -1,12 +1,16 @@
 """The compiled loops against plain numpy, and merged states against the whole."""
 
+import gc
+
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
 import formulareg as fr
-from formulareg.numerics import arrays
+from formulareg import progress
+from formulareg.numerics import arrays, compiling
 from formulareg.numerics.gram import Basis, cross_products
 from formulareg.numerics.moments import Moments
 from tests.random_models import random_frame
@@ -43,3 +47,22 @@ def test_moments_of_cached_rows(rows):
     assert_allclose(
         moments.variances, np.cov(columns.T, aweights=block.w, ddof=0).diagonal(), atol=1e-14
     )
+
+
+@pytest.mark.parametrize("count", [1, 4, 10, 11, 17, 18, 25, 26])
+def test_self_products_by_dots_and_slabs(count):
+    table = np.random.default_rng(count).integers(-9, 9, (count, 4100))
+    assert (arrays.self_products(table.astype(float)) == table @ table.T).all()
+
+
+def test_only_our_own_compiling_is_announced(capsys):
+    def double(x):
+        return 2 * x
+
+    with progress.showing(True):
+        assert numba.njit(double)(1) == 2
+        assert not capsys.readouterr().err
+        double.__module__ = "formulareg.example"
+        assert numba.njit(double)(1) == 2
+    assert capsys.readouterr().err.count(compiling.COMPILING) == 1
+    assert gc.isenabled()

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 
-from formulareg import progress
+from formulareg import progress, threads
 from formulareg.errors import DataError
-from formulareg.numerics import threads
 from formulareg.numerics.arrays import EPSILON, Floats, Ints
 from formulareg.solvers.knn.distinct import Distinct
 from formulareg.solvers.knn.neighbourhood import Neighbourhood
@@ -30,6 +28,7 @@ POWER_COST = 40  # How much slower it is with a power that has to be computed.
 THREAD_WORK = 3e5  # Less work than this does not repay starting a thread.
 BATCH_CELLS = 60_000  # A neighbourhood and its temporaries then stay in the cache.
 FEWEST_IN_TASK = 32  # Fewer queries would not repay fetching each leaf.
+FEWEST_TASKS = 8  # Whatever the cores, so that sums over the batches round alike.
 SMALLEST_TOTAL = 1e-300  # Below this, a power of a distance underflows.
 
 
@@ -67,43 +66,41 @@ class Index:
         `pooling`, the points tied with the k-th row may come as one.
         """
         wanted, count = queries.shape[1], min(k + 1, len(masses))
-        finder, cores = self._plan(wanted, count)
-        settle = partial(self._settle, finder, queries, k, masses, pooling)
+        finder, split = self._plan(wanted, count)
+        order = np.arange(wanted)
+
+        def visit_all(chosen: Ints) -> list[Result]:
+            return list(map(visit, self._settle(finder, queries, k, masses, pooling, chosen)))
+
+        if not split:
+            return visit_all(order)
         if isinstance(finder, PacketTree):
             order = finder.visiting_order(queries)
-        elif cores > 1:
-            order = np.arange(wanted)
-        else:
-            return list(map(visit, settle(np.arange(wanted))))
         cost = self.distinct.points.size * (1 if self.power in POWERS.values() else POWER_COST)
         step = min(BATCH_CELLS // count, int(TASK_WORK / cost))
-        step = max(min(step, -(-wanted // (2 * cores))), FEWEST_IN_TASK)
+        step = max(min(step, -(-wanted // FEWEST_TASKS)), FEWEST_IN_TASK)
         tasks = [order[at : at + step] for at in range(0, wanted, step)]
+        jobs = (partial(visit_all, task) for task in tasks)
         results: list[Result] = []
-        with progress.bar("Finding neighbours", wanted, "points") as advance:
-            pool = ThreadPoolExecutor(cores)
-            try:
-                run: Callable[..., Iterable[list[Result]]] = pool.map if len(tasks) > 1 else map
-                done = run(lambda task: list(map(visit, settle(task))), tasks)
-                for task, visited in zip(tasks, done, strict=True):
-                    results += visited
-                    advance(len(task))
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
+        bar = progress.bar("Finding neighbours", wanted, "points")
+        with bar as advance, threads.shared(jobs) as done:
+            for task, visited in zip(tasks, done, strict=True):
+                results += visited
+                advance(len(task))
         return results
 
-    def _plan(self, wanted: int, count: int) -> tuple[Finder, int]:
-        """The quickest way to find `count` points for each of so many queries, and its threads."""
+    def _plan(self, wanted: int, count: int) -> tuple[Finder, bool]:
+        """The quickest way to find `count` points for each of so many queries; whether in tasks."""
         size, width = len(self.distinct), self.space.width
         # A tree looks at a number of points that doubles with each dimension.
         looked_at = min(size, count * 2 ** min(width, 40))
         work = width * wanted * looked_at
         few_scores = size * (wanted + width) <= TABLE_WORK and width <= TABLE_WIDTH
         if self.power == 2 and looked_at == size and few_scores:
-            return self._table, 1
+            return self._table, False
         if work + width * (size * size.bit_length() + wanted) <= LIGHT_WORK:
-            return self._light_tree, threads.cores() if work > THREAD_WORK else 1
-        return self._packet_tree, threads.cores()
+            return self._light_tree, work > THREAD_WORK
+        return self._packet_tree, wanted > FEWEST_IN_TASK
 
     def _settle(
         self, finder: Finder, queries: Floats, k: int, masses: Floats, pooling: bool, chosen: Ints

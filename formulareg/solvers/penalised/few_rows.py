@@ -8,7 +8,6 @@ import numpy as np
 
 from formulareg.numerics.arrays import Floats, Ints
 from formulareg.numerics.families import Family
-from formulareg.numerics.threads import in_threads
 from formulareg.solvers.penalised.fits import CHOOSING, Fits, Trial
 from formulareg.solvers.penalised.newton import Expansion, minimise, working
 from formulareg.solvers.penalised.parts import Part, Sample, Samples, held_out_deviances
@@ -16,6 +15,7 @@ from formulareg.solvers.penalised.problem import Standardiser
 from formulareg.solvers.penalised.quadratic import COMPILED_FROM, Quadratic, approach, extrapolated
 from formulareg.solvers.penalised.ridge import row_basis
 from formulareg.solvers.penalised.wide import on_rows, screened
+from formulareg.threads import in_threads
 
 
 class WideFits(Fits):

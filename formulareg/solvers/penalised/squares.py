@@ -13,12 +13,12 @@ from formulareg.numerics.arrays import Floats
 from formulareg.numerics.blocks import Block, concatenate
 from formulareg.numerics.gram import Basis, cross_products
 from formulareg.numerics.rows import Rows
-from formulareg.numerics.threads import in_threads
 from formulareg.solvers.penalised.fits import CHOOSING, Fits, Trial
 from formulareg.solvers.penalised.folds import Folding
 from formulareg.solvers.penalised.problem import Scaling, Standardiser
 from formulareg.solvers.penalised.quadratic import COMPILED_FROM, Quadratic
 from formulareg.solvers.penalised.wide import on_products
+from formulareg.threads import in_threads
 
 
 @dataclass(frozen=True, eq=False)
