@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
@@ -112,9 +113,32 @@ def level_numbers(categories: Categories, numbering: dict[Any, int]) -> Ints:
     if isinstance(example, float | pd.Period):
         for code in np.flatnonzero(numbers[:-1] < 0):
             numbers[code] = numbering.get(_as_stored_elsewhere(distinct[code], example), -1)
+    if len(strangers := np.flatnonzero(numbers[:-1] < 0)):
+        numbers[strangers] = _by_spelling([distinct[code] for code in strangers], numbering)
     if categories.other is not None:
         numbers[:-1][numbers[:-1] < 0] = numbering.get(categories.other, -1)
     return numbers
+
+
+def _by_spelling(values: list[Any], numbering: dict[Any, int]) -> list[int]:
+    """Text finds the number that it spells, and a number the one level that spells it.
+
+    One new id such as "x1" makes text of a whole column, whose other ids are still known.
+    """
+    if not isinstance(next(iter(numbering), None), str):
+        return [numbering.get(_spelled(v), -1) if isinstance(v, str) else -1 for v in values]
+    spelling: dict[Any, int] = {}
+    if not all(isinstance(value, str) for value in values):
+        for level, place in numbering.items():
+            if isinstance(level, str) and (number := _spelled(level)) is not None:
+                spelling[number] = -1 if number in spelling else place
+    return [-1 if isinstance(value, bool) else spelling.get(value, -1) for value in values]
+
+
+def _spelled(text: str) -> float | None:
+    if not re.fullmatch(r"-?\d{1,40}(\.\d+)?", text):
+        return None
+    return float(text) if "." in text else int(text)
 
 
 def _as_stored_elsewhere(value: Any, level: float | pd.Period) -> Any:

@@ -131,3 +131,25 @@ def test_the_limit_of_the_general_rule(data, monkeypatch):
     monkeypatch.setattr(unseen, "MOST_PREDICTIONS", 20)
     with pytest.raises(fr.DataError, match="takes 30 predictions"):
         fr.fit("y ~ x + g + C(k)", data, "knn").predict(NEW, unseen="average")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g)", "y ~ x + C(g)", "y ~ x | g", "y ~ x"])
+def test_an_id_is_known_whether_it_comes_as_a_number_or_as_text(formula, tmp_path):
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame({"g": np.arange(60) % 6, "x": rng.normal(size=60)})
+    numbers["y"] = 3 * numbers.g + rng.normal(size=60)
+    text = numbers.assign(g=numbers.g.map("{:03}".format))
+    (tmp_path / "new.csv").write_text("g,x\n5,0\nnew,0\n")
+    by = None if "g" in formula else "g"
+    new = {"g": [5, 99], "x": [0, 0]}
+    expected = fr.fit(formula, numbers, by=by).predict(new, unseen="average").tolist()
+    assert expected[0] > expected[1] + 5
+    for training, rows in [(text, new), (numbers, tmp_path / "new.csv")]:
+        found = fr.fit(formula, training, by=by).predict(rows, unseen="average")
+        assert found.tolist() == pytest.approx(expected)
+
+
+def test_a_number_that_two_levels_spell_is_neither():
+    r = fr.fit("y ~ C(g)", {"g": ["1", "01", "1", "01"], "y": [1, 2, 3, 5]})
+    with pytest.raises(fr.DataError, match="not among"):
+        r.predict({"g": [1]})
