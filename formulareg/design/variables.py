@@ -147,7 +147,9 @@ def factor_column(expression: Expression) -> str | None:
     """The column whose own values are a factor's levels, as in g or C(g), if there is one."""
     tree = expression.syntax.tree
     if isinstance(tree, ast.Call) and function_name(tree) in MAKES_LEVELS and tree.args:
-        tree = tree.args[0]
+        relabels = function_name(tree) != "C" and len(tree.args) > 2
+        relabels |= any(setting.arg == "labels" for setting in tree.keywords)
+        tree = tree if relabels else tree.args[0]
     return tree.column if isinstance(tree, ColumnNode) and len(expression.columns) == 1 else None
 
 

@@ -41,15 +41,21 @@ class Grid:
         cls, schema: Schema, data: TrainingData, shown: Sequence[str], at: Mapping[str, Any]
     ) -> Grid:
         absorbed, schema = schema.design.absorbed, schema.for_prediction
-        if absorbed:
-            design = schema.design.without(absorbed=())
+        if absorbed or schema.design.random:
+            design = replace(schema.design.without(absorbed=()), random=())
             used = {*schema.offsets, *(name for term in design.terms for name in term)}
             variables = {name: each for name, each in schema.variables.items() if name in used}
             schema = replace(schema, design=design, variables=variables)
         levels = schema.design.levels
         own = {n: factor_column(schema.variables[n].expression) for n in levels}
-        shown = [own.get(name) or schema.input_named(name) for name in shown]
         axes = {name: pd.Series(values).tolist() for name, values in schema.fixed(at).items()}
+        readers = [c for each in schema.variables.values() for c in each.expression.columns]
+        # A column that only makes one factor, as in lump(g) or cut(x, 3), stands for that factor.
+        makes = {schema.variables[n].expression.columns: n for n in own if own[n] is None}
+        shown = [own.get(name) or schema.input_named(name) for name in shown]
+        shown = [
+            makes.get((n,), n) if readers.count(n) == 1 and n not in axes else n for n in shown
+        ]
         known = [*schema.columns, *(name for name, column in own.items() if column is None)]
         for name in (name for name in (*shown, *axes) if name not in known):
             raise DataError(
@@ -57,7 +63,6 @@ class Grid:
                 + (did_you_mean(name, known) or f" Its inputs are {listing(known, 8)}.")
             )
         shown = list(dict.fromkeys([*shown, *(name for name in axes if axes[name][1:])]))
-        readers = [c for each in schema.variables.values() for c in each.expression.columns]
         for name, column in own.items():
             columns = schema.variables[name].expression.columns
             alone = all(readers.count(c) == 1 and c not in (*shown, *at) for c in columns)

@@ -15,7 +15,7 @@ from formulareg import plotting
 from formulareg.design.prediction import Measure
 from formulareg.design.remarks import ALIASED
 from formulareg.design.unseen import Unseen
-from formulareg.errors import DataError, check_alpha, listed
+from formulareg.errors import DataError, check_alpha, check_choice, listed
 from formulareg.inference import bootstrap, hypotheses, means, slopes
 from formulareg.inference.grid import Grid
 from formulareg.inference.hypotheses import WaldTest
@@ -112,7 +112,7 @@ class LinearResult(Result[Linear]):
 
         `by` has further inputs to tell apart, and `at` fixes inputs at a value or at several.
         """
-        solution = self.on_scale(scale).record.solution
+        solution = self._solution_on(scale)
         return means.means(self._grid(factors, by, at), solution, self.uncertainty, alpha)
 
     def contrasts(
@@ -125,7 +125,7 @@ class LinearResult(Result[Linear]):
         scale: Literal["response", "link"] = "response",
     ) -> pd.DataFrame:
         """The differences of `means`, pair by pair, adjusted for their number within each `by`."""
-        grid, solution = self._grid(factors, by, at), self.on_scale(scale).record.solution
+        grid, solution = self._grid(factors, by, at), self._solution_on(scale)
         return means.contrasts(
             grid, len(listed(factors)), solution, self.uncertainty, adjust, alpha
         )
@@ -188,6 +188,15 @@ class LinearResult(Result[Linear]):
     @property
     def _estimates(self) -> Floats:
         return self._solution.estimates
+
+    def _solution_on(self, scale: str) -> LinearSolution:
+        if scale == "original":
+            raise DataError(
+                "Means and contrasts are on the scale of the formula's left side. For the original "
+                "units, use predict(new, scale='original'), or fit y itself with link='log'."
+            )
+        check_choice("scale", scale, ("response", "link"))
+        return self.on_scale(scale).record.solution
 
     def _grid(
         self,

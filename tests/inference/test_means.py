@@ -131,3 +131,27 @@ def test_contrasts_beside_absorbed_factors(penguins):
         absorbed.means("species")
     with pytest.raises(fr.DataError, match="not an input"):
         absorbed.contrasts("island")
+
+
+def test_a_column_stands_for_the_one_factor_that_it_makes(penguins):
+    labelled = "factor(year, levels=2007:2009, labels=c('a', 'b', 'c'))"
+    r, plain = (fr.fit(f"body_mass_g ~ sex + {term}", penguins) for term in (labelled, "C(year)"))
+    assert r.means("year").index.tolist() == ["a", "b", "c"]
+    for name in ("year", "sex"):
+        assert_allclose(r.means(name), plain.means(name))
+    assert_allclose(r.slopes(), plain.slopes())
+    assert_allclose(r.means("sex", at={"year": 2008}), plain.means("sex", at={"year": 2008}))
+    lumped = fr.fit("body_mass_g ~ lump(island, min=130)", penguins)
+    assert lumped.contrasts("island").index.tolist() == ["Biscoe - (other)"]
+
+
+def test_the_groups_of_a_random_term_have_no_means(penguins):
+    r = fr.fit("body_mass_g ~ sex + (1 | island)", penguins)
+    for wrong in (lambda: r.means("island"), lambda: r.contrasts("sex", by="island")):
+        with pytest.raises(fr.DataError, match="'island' is not an input .* are 'sex'"):
+            wrong()
+
+
+def test_means_are_not_mapped_back(penguins):
+    with pytest.raises(fr.DataError, match="predict"):
+        fr.fit("log(body_mass_g) ~ sex", penguins).means("sex", scale="original")
