@@ -21,6 +21,7 @@ from benchmarks import (
     methods,
     mixed,
     panels,
+    penalised,
     shapes,
     sizes,
 )
@@ -34,6 +35,7 @@ SECTIONS = {
     "The other methods through those ways": methods.jobs,
     "Generalised linear models": glm.jobs,
     "Absorbed factors and instruments": panels.jobs,
+    "Penalised fits": penalised.jobs,
     "Fits by group": groups.jobs,
     "Random effects": mixed.jobs,
     "Awkward shapes": shapes.jobs,

@@ -69,7 +69,7 @@ def test_its_figures_agree_with_one_another_and_with_its_peer(model, frame, tmp_
         assert_allclose(r.tidy().estimate, r.params)
         step = (r.predict(frame.assign(x=frame.x + 1e-6)) - r.fittedvalues) / 1e-6
         assert r.slopes("x").estimate.item() == approx(step.mean(), rel=1e-4)
-    assert fr.validate(r, frame).ok
+    assert fr.validate(r, frame).ok and not fr.validate(r, frame.assign(x=frame.x[::-1].values)).ok
     assert max(map(len, str(r).splitlines())) <= 80
     r.save(tmp_path / "model.json")
     for twin in (fr.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(r))):
@@ -122,6 +122,14 @@ def test_knn_gives_the_neighbours_share_and_is_tuned_by_deviance(frame):
     left_out = fr.cross_validate(r.model.replace(k=r.k), frame, "loo")
     assert r.path.deviance_cv.min() == approx(left_out.deviance) == approx(r.loo_deviance)
     assert (r.loo_auc, r.loo_accuracy) == approx((left_out.auc, left_out.accuracy))
+
+
+@pytest.mark.parametrize("settings", [{"method": "lasso"}, {"method": "knn", "k": "cv"}])
+def test_plots_suit_a_yes_or_no(frame, settings):
+    r = fr.fit("yes ~ x + g", frame, family="binomial", **settings)
+    assert r.plot_path().get_ylabel() == "mean deviance"
+    panels = r.plot().axes
+    assert panels[1].get_ylabel() == "quantile residual" and "ROC" in panels[3].get_title()
 
 
 @pytest.mark.parametrize(

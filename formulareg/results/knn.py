@@ -13,9 +13,9 @@ from formulareg import plotting
 from formulareg.design.encode import FrameRows
 from formulareg.design.prediction import NO_ROLES
 from formulareg.errors import DataError
-from formulareg.inference import deviance, leverage, risk
+from formulareg.inference import deviance, leverage, residuals, risk
 from formulareg.inference.classification import Outcomes
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import EPSILON, Floats
 from formulareg.numerics.rows import Rows
 from formulareg.plotting.diagnostics import Diagnosis
 from formulareg.recipe import Recipe
@@ -164,6 +164,15 @@ class KnnShareResult(KnnResult):
             weights @ solution.loss(solution.y, solution.loo_predictions()) / weights.sum()
         )
 
+    @figure("Leave-one-out R²")
+    def loo_rsquared(self) -> float:
+        return self._loo_risk.rsquared
+
+    @figure("σ² (MLE)")
+    def sigma2_mle(self) -> float:
+        """NaN, as the variance follows the mean."""
+        return np.nan
+
     @figure("Leave-one-out AUC")
     def loo_auc(self) -> float:
         return self._left_out.auc if self.k < self.nobs else np.nan
@@ -181,6 +190,15 @@ class KnnShareResult(KnnResult):
         if scale == "link":
             raise DataError("A share of neighbours has no link. Leave scale= out.")
         return super().on_scale(scale)
+
+    def _diagnose(self, rows: Rows) -> Diagnosis:
+        plain, y = super()._diagnose(rows), self._solution.y
+        if residuals.has_shares(rows):
+            return plain
+        success = np.clip(y - plain.residuals, EPSILON, 1 - EPSILON)
+        areas = [y * (1 - success), np.where(y, success, 1 - success), (1 - y) * success]
+        scaled = residuals.quantile_residuals(np.array(areas))
+        return replace(plain, name="quantile residual", scaled=scaled)
 
     @property
     def _left_out(self) -> Outcomes:

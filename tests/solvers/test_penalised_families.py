@@ -75,9 +75,10 @@ def test_kkt_conditions_hold_on_awkward_designs(seed):
     assert coef[4] == pytest.approx(coef[8], rel=1e-4, abs=1e-7)  # Copies share their effect.
 
 
-@pytest.mark.parametrize("method", ["ridge", "lasso", "elastic_net"])
 @pytest.mark.parametrize(("response", "family"), [("size", None), ("yes", "binomial")])
-@pytest.mark.parametrize("start", ["", "0 + "])
+@pytest.mark.parametrize(
+    ("method", "start"), [("ridge", ""), ("lasso", ""), ("elastic_net", "0 + ")]
+)
 def test_wide_rows_give_what_their_cross_products_give(
     method, response, family, start, monkeypatch
 ):

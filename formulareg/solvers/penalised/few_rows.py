@@ -17,6 +17,9 @@ from formulareg.solvers.penalised.ridge import row_basis
 from formulareg.solvers.penalised.wide import on_rows, screened
 from formulareg.threads import in_threads
 
+# A sum of squares falls with the square of the penalty, but a binomial's deviance only in step.
+SLOWER = 10
+
 
 class WideFits(Fits):
     def __init__(self, samples: Samples, family: Family, l1_ratio: float) -> None:
@@ -117,7 +120,10 @@ class _Deviance(_Part):
 
     def path(self, penalties: Floats, enough: float) -> Floats:
         null, last = self._null
-        least, path = enough * last.loss, np.tile(self._to_basis(null), (len(penalties), 1))
+        least, path = (
+            SLOWER * enough * last.loss,
+            np.tile(self._to_basis(null), (len(penalties), 1)),
+        )
         gradient = self._gradient(path[0])
         for at, penalty in enumerate(penalties):
             safe = path[max(at - 1, 0)].copy()

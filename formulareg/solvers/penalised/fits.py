@@ -30,7 +30,7 @@ class Fits(ABC):
 
     @abstractmethod
     def trial(self, penalties: Floats, enough: float) -> Trial:
-        """A wide path ends early, once its deviance is the share `enough` of the null's."""
+        """A wide path ends early, once a sum of squares is the share `enough` of the null's."""
 
     @abstractmethod
     def fit(self, penalty: float, start: Floats | None) -> tuple[Floats, float]:

@@ -35,7 +35,7 @@ from formulareg.solvers.solution import LinearSolution
 from formulareg.solvers.theta import theta_at
 
 MOST_TUNED_COLUMNS = 4_000  # The cross-products of ten folds then take 1.3 GB.
-MOST_WIDE_CELLS = 100_000_000  # Rows times columns. A fit holds about five such tables: 4 GB.
+MOST_WIDE_CELLS = 100_000_000  # Rows times columns. A fit holds about six such tables: 5 GB.
 COLUMNS_A_ROW = 4  # From here even a narrow design is solved on its rows, which keeps its rank.
 GRID_POINTS = 100
 # Powers of ten that the grid spans. It goes further while the error is still falling at its end.
