@@ -31,7 +31,7 @@ from formulareg.numerics.rows import Rows
 from formulareg.solvers.mixed import stacks
 from formulareg.solvers.mixed.sums import GroupSums, MixedGram, shifted_columns, starts_of
 
-MAX_CROSSED_EFFECTS = 12_000  # A matrix of them takes 1.2 GB, and a step needs four.
+MAX_CROSSED_EFFECTS = 12_000  # A matrix of them takes 1.2 GB, and a step needs five.
 NESTED_FROM = 200  # Fewer effects are quicker as a dense matrix than as sparse blocks.
 DENSE_CELLS = 30_000  # Up to this size, a sparse matrix costs more in calls than it saves.
 
