@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import linprog
 
 import formulareg as fr
 from tests.chunked import in_chunks
@@ -88,6 +89,27 @@ def test_separation_by_a_column_and_by_two_factors_together():
     r = quiet_fit("count ~ x | a + b", data, family="poisson")
     assert r.n_separated > 0
     assert_same(r, with_dummies("count ~ x", "a + b", data, family="poisson"), data)
+
+
+@pytest.mark.parametrize(
+    ("rows", "seed", "units", "factors", "link"),
+    [
+        (81, 150, 8, "a + b + c", "probit"),
+        (64, 180, 17, "a + b + c", "logit"),
+        (85, 218, 24, "a + gb", "probit"),
+    ],
+)
+def test_separated_rows_are_those_of_a_linear_programme(rows, seed, units, factors, link):
+    """In these the weights of some rows vanish long before the others settle."""
+    data = outcomes(rows, seed, units).assign(t=lambda d: 1.0 * (d["z1"] > 1.4))
+    data["gb"] = data["g"] + data["b"].astype(str)
+    dummies = (pd.get_dummies(data[name], dtype=float) for name in factors.split(" + "))
+    signed = np.hstack([data[["x", "t"]], *dummies]) * (2 * data[["yes"]].to_numpy() - 1)
+    bounds = [(None, None)] * signed.shape[1] + [(0, 1)] * rows
+    goal = np.r_[np.zeros(signed.shape[1]), -np.ones(rows)]
+    moved = -linprog(goal, np.hstack([-signed, np.eye(rows)]), np.zeros(rows), bounds=bounds).fun
+    r = quiet_fit(f"yes ~ x + t | {factors}", data, family="binomial", link=link)
+    assert r.n_separated == round(moved)
 
 
 def test_a_far_out_row_is_no_separation():

@@ -121,12 +121,18 @@ def _climb(likelihood: AbsorbedLikelihood, point: Quadratic) -> Quadratic:
     """Newton's method, until it converges or has slowed as if separated."""
     last = np.inf
     steps = iterates(point, lambda coef, at: likelihood.at(coef, None, at.objective + at.rounding))
-    for point in steps:
-        small = SUSPECTS_BELOW * (point.objective / point.factorisation.gram.size + SUSPECTS_BELOW)
-        slow = STALL_SHARE * last < point.decrement < small
-        if point.converged or (slow and point.closest < separation.MARGIN * point.decrement):
-            break
-        last = point.decrement
+    try:
+        for point in steps:
+            small = SUSPECTS_BELOW * (
+                point.objective / point.factorisation.gram.size + SUSPECTS_BELOW
+            )
+            slow = STALL_SHARE * last < point.decrement < small
+            if point.converged or (slow and point.closest < separation.MARGIN * point.decrement):
+                break
+            last = point.decrement
+    except ConvergenceError:  # Suspects' weights may vanish so fast that no step can be solved.
+        if point.closest > separation.MARGIN * point.decrement:
+            raise
     return point
 
 
