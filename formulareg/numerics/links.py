@@ -152,7 +152,8 @@ class Cloglog(ProbabilityLink):
 
     def logs(self, eta: Floats) -> tuple[Floats, Floats]:
         rate = _rate(eta)
-        return np.minimum(eta, LARGEST_EXPONENT) + np.log(special.exprel(-rate)), -rate
+        rare = eta + np.log(special.exprel(-rate))
+        return np.where(eta < 0, rare, np.log1p(-np.exp(-np.maximum(rate, 1)))), -rate
 
     def hazards(self, eta: Floats) -> tuple[Floats, Floats]:
         rate = _rate(eta)

@@ -100,9 +100,29 @@ def test_the_rows_do_not_depend_on_the_origin(seed):
     check_random_case(seed, origin=2048.0)
 
 
-@pytest.mark.parametrize(("seed", "spread"), [(1174, 3), (1000, 3), (1001, 10), (1002, 10)])
+@pytest.mark.parametrize("seed", [24, 48, 190, 196])
+@pytest.mark.parametrize("origin", [1e6, 1e8])
+def test_a_far_origin_that_is_crossed_with_a_factor(seed, origin):
+    check_random_case(seed, origin=origin)
+
+
+@pytest.mark.parametrize(
+    ("seed", "spread"), [(1174, 3), (1000, 3), (1001, 10), (1002, 10), (196, 10)]
+)
 def test_uneven_offsets_do_not_throw_the_search(seed, spread):
     check_random_case(seed, spread=spread)
+
+
+def test_a_tiny_working_residual_does_not_clear_a_separated_row():
+    data = {
+        "x": [-1, 1, -2, 2, -2, -1, 1, -2, 0, -2, 2, -1, 2],
+        "z": [-1, 2, -2, -2, -1, 0, -2, 1, 0, -2, -1, 0, 2],
+        "t": [0, 0, 0, 0, 1, 0, 0, 1, 0, 1, 0, 1, 1],
+        "y": [0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1],
+        "o": [14.2, -23.2, 13.5, -2.1, -10.8, -5.4, 5.6, 3.7, 4.3, -7.2, 12.8, 15, 18.3],
+    }
+    with pytest.raises(fr.DataError, match="Complete separation"):
+        fr.fit("y ~ x + z + t + offset(o)", data, family="binomial", link="cloglog")
 
 
 def test_a_far_out_row_does_not_hide_what_is_off_the_span(d):

@@ -29,6 +29,7 @@ from formulareg.solvers.glm.null_space import null_space
 
 MARGIN = 4.0  # On the inequality above, for rounding.
 UNFELT = 1e-16  # Of the mean information.
+PARALLEL = 1e-4  # The squared sine of an angle that costs the search two digits.
 MOST_ROUNDS = 100
 MOST_CONSTRAINT_CELLS = 20_000_000
 
@@ -83,9 +84,11 @@ def _suspects(likelihood: Likelihood, point: Quadratic, inverse: Covariance, blo
     found = (squares * working.w <= reach) & (likelihood.family.sides(block.y[0]) * block.w != 0)
     if found.any():
         near = block.take(places := found.nonzero()[0])
-        # Where the information has underflowed, any residual makes the same inequality.
-        least = np.where(squares[places] < 1e-4, 1e-4, squares[places])
-        found[places] = ~(inverse.of_rows(near) * reach < least)
+        variances = inverse.of_rows(near)
+        # Where a row's information counts for nothing, any residual makes the same inequality.
+        unfelt = variances * working.w[places] < UNFELT
+        least = np.maximum(squares[places], 1e-4 * unfelt)
+        found[places] = ~(variances * reach < least)
         if point.factorisation.span.aliased.any():  # Such rows may be why a column was lost.
             found[places] |= working.w[places] < UNFELT * gram.weight / gram.size
     return found
@@ -149,7 +152,31 @@ def _misplaced(likelihood: Likelihood, coef: Floats, block: Block) -> int:
     return int((margins <= cone.CANCELLED * block.magnitudes().dot(np.abs(coef))).sum())
 
 
+def _centred(rows: Rows, null: Matrix) -> Matrix:
+    """The same space, with each vector less any smaller one that moves the rows almost as it does.
+
+    So a column far from zero loses its origin, within each level that it is crossed with.
+    """
+
+    def products(block: Block) -> Matrix:
+        moves = cone.product(block.to_sparse(), null)
+        return moves.T @ moves
+
+    gram = rows.total(products).tocoo()
+    squares, (small, large) = gram.diagonal(), gram.coords
+    parallel = gram.data**2 > (1 - PARALLEL) * squares[small] * squares[large]
+    pairs = (parallel & (squares[small] < squares[large])).nonzero()[0]
+    pairs = pairs[squares[small[pairs]].argsort()]
+    pairs = pairs[np.unique(large[pairs], return_index=True)[1]]
+    # With few digits in a multiple, subtracting it is exact and ties stay ties.
+    digits, exponents = np.frexp(gram.data[pairs] / squares[small[pairs]])
+    multiples = np.ldexp(digits.astype(np.float32).astype(float), exponents)
+    return null - null @ sparse().csr_array((multiples, (small[pairs], large[pairs])), gram.shape)
+
+
 def _directions(likelihood: Likelihood, null: Matrix) -> Matrix:
+    null = _centred(likelihood.rows, null)
+
     def constraints(block: Block) -> Matrix:
         sides = likelihood.family.sides(block.y[0])
         return cone.distinct_rows(cone.product(scale_rows(block.to_sparse(), sides), null))
