@@ -156,3 +156,14 @@ def test_the_rest_of_a_result(case, tmp_path):
         loaded.predict(data, scale="link"), r.predict(data, scale="link")
     )
     assert fr.validate(r, data).ok
+
+
+def test_a_separating_column_from_dask():
+    dd = pytest.importorskip("dask.dataframe")
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=60), "a": np.arange(60) % 5, "t": np.arange(60) < 7})
+    data["y"] = rng.poisson(2, 60) * ~data.t
+    data["t"] *= 1.0
+    r = quiet_fit("y ~ x + t | a", dd.from_pandas(data, npartitions=2), family="poisson")
+    rest = quiet_fit("y ~ x + C(a)", data[7:], family="poisson")
+    np.testing.assert_allclose(r.params[["x", "t"]], [rest.params["x"], -np.inf])

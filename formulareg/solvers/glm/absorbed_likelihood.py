@@ -108,8 +108,9 @@ class AbsorbedLikelihood(Likelihood):
         means = np.where(totals > 0, totals / np.where(weights > 0, weights, 1), average)
 
         def first_working(block: Block) -> Block:
-            y = block.y[0]
-            eta = family.curve.predictor(family.starting_means(y, means.take(block.cells[largest])))
+            y = block.y[0]  # The head of rows on a cluster has no cells.
+            own = means.take(block.cells[largest]) if block.cells else average
+            eta = family.curve.predictor(family.starting_means(y, own))
             base = eta if block.offset is None else eta - block.offset
             return working_block(block, family.derivatives(y, eta), base)
 
