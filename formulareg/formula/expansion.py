@@ -99,6 +99,8 @@ class CheckedExpansion(Evaluator):
 
     def _check_power(self, tree: Any, terms: tuple[Any, ...]) -> None:
         power = tree.args[1].token.extra if tree.args[1].type in ("NUMBER", "ONE") else ""
+        if tree.args[1].type == "PYTHON_EXPR":
+            raise self._arithmetic(tree, "To cross two factors, write ':' between them.")
         if not (power.isdecimal() and len(power) < 10 and int(power)) or not terms:
             raise self._arithmetic(tree, "A power crosses terms, up to a positive whole order.")
         if len(terms) == 1 and not self.respelling.has_dot:

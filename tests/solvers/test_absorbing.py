@@ -178,3 +178,8 @@ def test_singletons_and_connected_sets_equal_a_plain_search(seed):
     merged = graph.merged()
     assert len(merged) == len(set(zip(a, b, strict=True)))
     np.testing.assert_array_equal(merged.counts, graph.counts)
+
+
+def test_a_caret_between_factors_offers_the_colon():
+    with pytest.raises(fr.FormulaError, match="write ':' between them"):
+        fr.fit("y ~ x | a^b", {"y": [1, 2, 4], "x": [1, 3, 2], "a": [0, 0, 1], "b": [0, 1, 1]})
