@@ -73,6 +73,7 @@ class FrameRows(DesignRows):
     def __init__(self, schema: Schema, frame: Frame, unseen: str = "raise") -> None:
         self.schema, self.frame, self.layout = schema, frame, schema.layout
         self.kept, self.tally, self.cautions = frame.kept, frame.tally, frame.cautions
+        self._places = range(len(frame.table))
         self.unseen: dict[str, Bools] = {}
         self.refused: dict[str, Bools] = {}  # Likewise for those that are not to be predicted.
         self._levels: dict[str, tuple[np.ndarray, Ints]] = {}
@@ -124,7 +125,7 @@ class FrameRows(DesignRows):
 
     @property
     def size(self) -> int:
-        return len(self.frame.table) if self.kept is None else len(self.kept)
+        return len(self._places if self.kept is None else self.kept)
 
     @property
     def index(self) -> pd.Index:
@@ -182,7 +183,7 @@ class FrameRows(DesignRows):
     def at_levels(self, rows: Chosen, given: Levels) -> Block:
         """The rows at these places in the table, with the given levels in place of their own."""
         schema, frame, design = self.schema, self.frame, self.schema.design
-        count = len(range(len(frame.table))[rows]) if isinstance(rows, slice) else len(rows)
+        count = len(self._places[rows]) if isinstance(rows, slice) else len(rows)
         table = np.empty((len(self.layout.dense) + self.layout.outputs, count))
         made: dict[Coding, Floats] = {}  # A basis that serves several terms is computed once.
         codes: list[Ints] = []

@@ -18,7 +18,7 @@ from formulareg.formula.categories import Categories, label
 from formulareg.numerics.arrays import Ints
 
 MAX_LEVELS = 5_000_000
-FIRST_ROWS = 4096  # These usually show every level.
+FIRST_ROWS = 4096  # These, or 16 for each level, usually show every one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Seen:
     def of(cls, categories: Categories, rows: Ints | None) -> Seen:
         codes = categories.codes if rows is None else categories.codes[rows]
         present = np.zeros(len(categories.distinct) + 1, dtype=bool)
-        present[codes[:FIRST_ROWS]] = True
+        present[codes[: max(FIRST_ROWS, 16 * len(present))]] = True
         if not present[:-1].all():
             present[codes] = True
         distinct = categories.distinct

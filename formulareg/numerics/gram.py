@@ -185,7 +185,8 @@ class _Sums:
         if absorbed is not None:
             codes, root = block.codes[absorbed], values[absorbed]
             _add_by_code(self.level_dense[:-1], codes, table, root)
-            _add_at(self.level_dense[-1], codes, block.weights)
+            if not self.basis.layout.intercept:  # Its sums are the levels' weights.
+                _add_at(self.level_dense[-1], codes, block.weights)
             for group in self.spans:
                 self.level_pairs.add(codes, places[group], _product(root, values[group]))
 
@@ -204,7 +205,7 @@ class _Sums:
         full = np.block([[self.dense], [self.dense[:, self.held :].T, pairs]])
         gram = Gram(self.size, self.weight, self.lightest, full[np.ix_(order, order)])
         if basis.absorbed is not None:
-            gram.level_weights = self.level_dense[-1, :-1]
+            gram.level_weights = self.level_dense[0 if layout.intercept else -1, :-1]
             parts = [sparse().csr_array(self.level_dense[:-1].T), self.level_pairs.total()]
             sums = sparse().hstack(parts, format="csr")[:, order]
             gram.level_sums, gram.reference_sums = sums[:-1], sums[-1:].toarray()[0]

@@ -66,6 +66,8 @@ def search(
     largest leaf.
     """
     packet = active.shape[1]
+    if screen is not None:
+        spans = screen.spans  # Once, since each look into the tuple counts references.
     for first in range(0, len(queries), packet):
         kept = packet if first + packet < len(queries) else len(queries) - first
         for at in range(kept):
@@ -80,7 +82,7 @@ def search(
                 leaf = node if depth else homes[query]
                 start, stop, worst = nodes[leaf, START], nodes[leaf, STOP], totals[query, 0]
                 if screen is not None and depth:
-                    start, stop = start + screen.spans[at, 0], start + screen.spans[at, 1]
+                    start, stop = start + spans[at, 0], start + spans[at, 1]
                 if start == stop or not _measure(
                     queries, query, points, start, stop, plain, power, scratch, worst
                 ):
