@@ -291,7 +291,8 @@ class Result(Summarised, Generic[Solved]):
         if isinstance(solution, original.Undone):
             fitted = type(self)(replace(self.record, solution=cast(Solved, solution.inner)))
             inner = fitted.predictor(interval, alpha, weights, unseen)
-            return replace(inner, measure=original.mapped_back(solution, inner.measure))
+            band = original.mapped_back(solution, inner.measure, interval == "confidence")
+            return replace(inner, measure=band)
         if interval == "prediction" and not self._predicts_by_formula:
             band = intervals.conformal(self.record, lambda: self._if_held("_calibration"), alpha)
             weights = intervals.new_weights(self.record, weights)

@@ -139,11 +139,18 @@ def on_original_scale(record: Record[Any], smear: Floats | None) -> Record[Any]:
     return replace(record, schema=schema, solution=solution)
 
 
-def mapped_back(solution: Undone, band: Measure) -> Measure:
+def mapped_back(solution: Undone, band: Measure, of_mean: bool) -> Measure:
+    """An interval for the mean takes the mean's correction, or with many rows it would miss it."""
+    undo, rate, shift = solution.transform.undo, solution.transform.rate, solution.transform.shift
+
     def measure(rows: Block | Unseen, weights: Floats | None) -> Floats:
         fit, *ends = band(rows, weights)
         mean = np.where(np.isnan(fit), np.nan, prediction(solution, rows))
-        return np.array([mean, *map(solution.transform.undo, ends)])
+        if of_mean and solution.smearing is not None:
+            if rate is None:
+                return np.array([mean, *(undo(end) + mean - undo(fit) for end in ends)])
+            ends = [end + np.log(mean + shift) / rate - fit for end in ends]
+        return np.array([mean, *map(undo, ends)])
 
     return measure
 

@@ -168,3 +168,17 @@ def test_other_refusals(sales, tmp_path):
     for settings in ({"scale": "original"}, {"interval": "prediction"}):
         with pytest.raises(fr.DataError, match="older file"):
             fr.load(path).predict(sales, **settings)
+
+
+@pytest.mark.parametrize("left", ["log(y)", "log10(y + 2)", "sqrt(y)"])
+def test_a_confidence_interval_is_about_the_mean(left):
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(size=20_000), rng.normal(size=20_000)
+    y, truth = {
+        "log(y)": (np.exp(x + noise), np.exp(0.5 + 0.5)),
+        "log10(y + 2)": (np.exp(x + noise) - 2, np.exp(0.5 + 0.5) - 2),
+        "sqrt(y)": ((6 + x + noise) ** 2, 6.5**2 + 1),
+    }[left]
+    r = fr.fit(f"{left} ~ x", {"x": x, "y": y})
+    fit, lower, upper = r.predict({"x": [0.5]}, "confidence", 0.01, scale="original").iloc[0]
+    assert lower < min(fit, truth) and max(fit, truth) < upper < lower + 0.02 * (abs(fit) + 10)
