@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from formulareg.errors import listing
 from formulareg.formula.contrasts import CONTRASTS, Contrast
 from formulareg.numerics.arrays import numbered
 from formulareg.sources.columns import kind_of
@@ -126,7 +127,8 @@ def factor(
         return categories
     given = _plain(labels)
     if categories.levels is None or len(given) != len(categories.levels):
-        raise ValueError("labels= needs levels=, with a level for each label")
+        levels = listing(categories.levels or ())
+        raise ValueError(f"it has {len(given)} labels, and needs one for each level: {levels}")
     named = dict(zip(categories.levels, given, strict=True))
     if strangers := [value for value in _present(categories) if value not in named]:
         raise ValueError(f"{strangers[0]!r} is not among its levels=. Add it, or remove its rows")

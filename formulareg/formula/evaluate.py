@@ -13,7 +13,7 @@ import pandas as pd
 import patsy
 
 from formulareg.formula import arithmetic, functions, vocabulary
-from formulareg.formula.categories import Categories
+from formulareg.formula.categories import C, Categories, factor
 from formulareg.formula.expression import (
     ColumnNode,
     Expression,
@@ -31,14 +31,17 @@ from formulareg.sources.columns import has_gaps, kind_of
 from formulareg.sources.table import Table
 
 # Given a transform's call, the function and its settings, returns what it learns.
-Learn = Callable[
-    ["Evaluation", ast.Call, Callable[..., Learned], list[Any], dict[str, Any]], Learned
-]
+Learn = Callable[["Evaluation", ast.Call, Callable[..., Any], list[Any], dict[str, Any]], Any]
 
 _TRANSFORMS, _MATHEMATICS, _FACTORS, _TESTS, _ROW_WISE, _SUMMARIES = (
     frozenset(map(id, getattr(vocabulary, table).values()))
     for table in "TRANSFORMS MATHEMATICS FACTORS TESTS ROW_WISE SUMMARIES".split()
 )
+# R's C(g, sum) and C(g, poly), where the names would otherwise be functions of a column.
+_AS_CONTRASTS = {
+    id(vocabulary.VOCABULARY[name]): vocabulary.CONTRASTS[f"contr_{name}"]
+    for name in ("sum", "poly")
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +140,10 @@ class Evaluation(Operations):
         if takes_labels(node):
             arguments = list(map(self._label, node.args, arguments))
             settings = {key: self._label(node, each) for key, each in settings.items()}
+        if function is C and arguments[1:]:
+            arguments[1] = _AS_CONTRASTS.get(id(arguments[1]), arguments[1])
+        if function is factor and len(arguments) == 1 and settings.keys() == {"labels"}:
+            settings["levels"] = self._levels(node)
         if id(function) in _FACTORS or id(function) in _ROW_WISE:
             result = function(*arguments, **settings)
             is_array = isinstance(result, pd.api.extensions.ExtensionArray)
@@ -168,6 +175,13 @@ class Evaluation(Operations):
         self.learned[self.expression.syntax.texts[node]], self.gaps = learned, outer
         return self._transform(node, learned)
 
+    def _levels(self, node: ast.Call) -> Any:
+        """Those that the first argument had in training, which its labels follow ever after."""
+        key = f"levels({self.expression.syntax.texts[node]})"
+        if key not in self.learned and self.learner:
+            self.learned[key] = self.learner(self, node, lump, [1], {}).kept
+        return self.learned.get(key)
+
     def inputs(self, node: ast.Call, learning: bool = True) -> list[Floats]:
         """A transform's inputs, each (n, width)."""
         values = [self._shown(each, learning) for each in node.args[: count_inputs(node)]]
@@ -178,7 +192,7 @@ class Evaluation(Operations):
         return [each[:, None] if each.ndim == 1 else each for each in numbers]
 
     def factor(self, node: ast.Call) -> Categories:
-        """The first argument of lump()."""
+        """The first argument of lump() or factor()."""
         values = self.value(node.args[0]) if node.args else None
         if not (isinstance(values, Categories) or self._is_column(values)):
             raise ValueError("its first argument must be a column")

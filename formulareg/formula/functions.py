@@ -45,6 +45,15 @@ def round_(x: Any, digits: Any = 0) -> Any:
     return np.where(exact, x, np.copysign(np.where(nearer, down, up), x))[()]
 
 
+def signif(x: Any, digits: Any = 6) -> Any:
+    """Rounded to significant digits. As in R, a tie in the scaled value goes to the even one."""
+    digits = np.maximum(np.floor(np.asarray(digits) + 0.5), 1)
+    places = digits - 1 - np.floor(np.log10(np.where(x == 0, 1, np.abs(x))))
+    power = 10.0 ** np.abs(places)
+    rounded = np.where(places < 0, np.rint(x / power) * power, np.rint(x * power) / power)
+    return np.where(np.isfinite(rounded) & (digits <= DOUBLE_DIGITS), rounded, x)[()]
+
+
 def parallel(strict: np.ufunc, skipping: np.ufunc) -> Callable[..., Any]:
     """pmin or pmax."""
     return lambda *columns, na_rm=False: reduce(skipping if na_rm else strict, columns)

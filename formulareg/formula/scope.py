@@ -128,6 +128,10 @@ def unknown_name(expression: Expression, name: str, columns: Collection[str]) ->
     if re.search(rf"\b{re.escape(name)}\(", expression.name):
         nearest = _other_spelling(name)
         problem = f"There is no function named {name!r}.{nearest} Pass your own in env=."
+    elif f"contr_{name}" in vocabulary.CONTRASTS and re.search(
+        rf"C\(.*, {name}\b", expression.name
+    ):
+        problem = f"There is no contrast named {name!r}. Write contr.{name}."
     else:
         dotted = re.search(rf"\b{re.escape(name)}(\.\w+)*(?![\w(])", expression.name)
         name = dotted[0] if dotted else name

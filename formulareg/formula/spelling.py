@@ -19,7 +19,8 @@ _NAME = r"[^\W\d]\w*(?:\.\w*){0,50}"
 TOKEN = re.compile(
     rf"(?P<string>{STRING})|(?P<quoted>`[^`]*`)"
     r"|(?P<number>(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?\w*)"
-    rf"|(?P<name>{_NAME})|(?P<space>\s+)|(?P<mark>%in%|%/%|%%|&&|\|\||[!=<>]=|//|\*\*|.)",
+    r"|(?P<space>\s+|(?:splines|stats|base)::(?=[\w.]+\())"  # R's packages need no naming.
+    rf"|(?P<name>{_NAME})|(?P<mark>%in%|%/%|%%|&&|\|\||[!=<>]=|//|\*\*|.)",
     re.DOTALL,
 )
 _AMBIGUOUS = re.compile(r"[():\[\]]|^$")

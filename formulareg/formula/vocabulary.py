@@ -33,6 +33,7 @@ MATHEMATICS: dict[str, Callable[..., Any]] = {
     },
     "log": functions.log,
     "round": functions.round_,
+    "signif": functions.signif,
     "ceiling": np.ceil,
     "pmin": functions.parallel(np.minimum, np.fmin),
     "pmax": functions.parallel(np.maximum, np.fmax),

@@ -166,7 +166,8 @@ def test_select_rebuilds_a_term_with_its_meaning():
         ("I(z - mean(z, na.rm=FALSE))", "always skips"),
         ("I(k %in% 1:1e12)", "10,000,000"),
         ("I(k %in% 1:z)", "single numbers"),
-        ("factor(k, labels=1:4)", "levels="),
+        ("factor(k, labels=1:2)", "2 labels, and needs one for each level: 0, 1"),
+        ("C(g, helmert)", "Write contr.helmert"),
         ("factor(k, levels=1:3, labels=1:3)", "0 is not among"),
         ("as.Date(z)", "no function named 'as.Date'"),
         ("ploy(z, 2)", "Did you mean 'poly'"),
@@ -200,3 +201,34 @@ def test_a_variable_does_not_hide_the_function_of_its_name(tmp_path):
     assert_allclose(fr.load(tmp_path / "model.json").predict({"b": [0, 1]}), [16 / 3, 11 / 3])
     both = fr.design_matrices("y ~ 0 + I(c * (b %in% c(1, 2)))", GAPS, env={"c": 3})[1]
     assert_array_equal(both.iloc[:, 0], 3 * GAPS.b)
+
+
+@pytest.mark.parametrize(
+    "term, same",
+    [
+        ("splines::ns(z, knots=1.5)", "ns(z, knots=1.5)"),
+        ("g:stats::poly(z, 2)", "g:poly(z, 2)"),
+        ("I(-base::exp(k)^2)", "I(-exp(k)^2)"),
+        ("C(g, sum)", "C(g, contr.sum)"),
+        ("C(g, poly)", "C(g, contr.poly)"),
+    ],
+)
+def test_other_spellings(term, same):
+    ours, theirs = (fr.design_matrices(f"y ~ {each}", TIED)[1] for each in (term, same))
+    assert_array_equal(ours, theirs)
+
+
+def test_signif():
+    data = {"x": [0, 0.15, 0.25, -2.5, 1250, 1350, 98765.4, 1e-300], "y": np.zeros(8)}
+    data = pd.DataFrame(data)
+    assert_allclose(last_column("signif(x, 1)", data), [0, 0.2, 0.2, -2, 1e3, 1e3, 1e5, 1e-300])
+    assert_allclose(last_column("signif(x, 2)", data)[4:7], [1200, 1400, 99000])
+
+
+def test_labels_follow_the_levels_of_the_training_rows(tmp_path):
+    data = pd.DataFrame({"k": [8, 8, 6, 6, 4, 4], "y": [1.0, 3, 4, 6, 9, 11]})
+    for rows in (data, in_chunks(data, 2)):
+        r = fr.fit("y ~ 0 + factor(k, labels=c('low', 'mid', 'high'))", rows)
+        assert r.means("k").estimate.to_dict() == pytest.approx({"low": 10, "mid": 5, "high": 2})
+        r.save(tmp_path / "model.json")
+        assert_allclose(fr.load(tmp_path / "model.json").predict({"k": [8]}), 2)
