@@ -6,10 +6,9 @@ Every job first checks that the answers agree.
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 import formulareg as fr
-from benchmarks import familiar, glm, groups, interfaces, mixed, panels
+from benchmarks import familiar, glm, groups, interfaces, mixed, panels, penalised
 from benchmarks.data import errors, formula, names, numeric, with_factor
 from benchmarks.timing import Job, agreeing
 
@@ -45,36 +44,6 @@ def beside_fereg(levels, our_terms="", their_terms="", cluster=None):
         return [each[names(3)] for each in (fit.coef(), fit.se())]
 
     return agreeing({"ours": ours, "fereg": peer}, 1e-9)
-
-
-def tuned_lasso(rows, columns, peer):
-    """Ten folds and a hundred penalties. The folds differ, so we check at the peer's penalty."""
-    rng = np.random.default_rng(0)
-    x = np.asfortranarray(rng.normal(size=(rows, columns)))
-    y = x[:, :20] @ rng.normal(size=20) + rng.normal(size=rows)
-    frame = pd.DataFrame(x, columns=names(columns)).assign(y=y)
-    ours = partial(fr.fit, "y ~ .", frame, "lasso", standardize=False)
-
-    def sklearn():
-        from sklearn.linear_model import LassoCV
-
-        fit = LassoCV(cv=10).fit(x, y)
-        return fit.alpha_, fit.coef_
-
-    def adelie():
-        import adelie
-
-        model, quiet = adelie.glm.gaussian(y), {"progress_bar": False}
-        tuned = adelie.cv_grpnet(x, model, n_folds=10, min_ratio=0.01, seed=0, **quiet)
-        path = tuned.fit(x, model, **quiet)
-        return path.lmdas[-1], path.betas[-1].toarray()[0]
-
-    call = {"scikit-learn": sklearn, "adelie": adelie}[peer]
-    penalty, coef = call()
-    np.testing.assert_allclose(
-        ours(penalty=penalty).params.iloc[1:], coef, atol=0.05
-    )  # They stop early.
-    return {"ours": lambda: ours().params, peer: call}
 
 
 def knn(rows, columns, count, peer):
@@ -137,10 +106,10 @@ def jobs():
         *panel,
         *glm.jobs(),
         *groups.jobs(),
-        *mixed.jobs(),
-        Job("Tuned lasso, 200 × 3,000", partial(tuned_lasso, 200, 3000, "adelie")),
-        Job("Tuned lasso, 500 × 20,000", partial(tuned_lasso, 500, 20_000, "adelie")),
-        Job("Tuned lasso, 5,000 × 500", partial(tuned_lasso, 5000, 500, "scikit-learn")),
+        *(job for job in mixed.jobs() if "nested" not in job.name and "2,000 rows" not in job.name),
+        Job("Tuned lasso, 200 × 3,000", partial(penalised.tuned, "lasso", 200, 3000)),
+        Job("Tuned lasso, 500 × 20,000", partial(penalised.tuned, "lasso", 500, 20_000)),
+        Job("Tuned lasso, 5,000 × 500", partial(penalised.tuned, "lasso", 5000, 500)),
         Job("KNN, 500k × 3, 100k queries", partial(knn, 500_000, 3, 100_000, "pykdtree")),
         Job("KNN, 50k × 20, 10k queries", partial(knn, 50_000, 20, 10_000, "faiss")),
         Job("LAD, 1M × 10", partial(lad, MILLION)),

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LassoCV
 
 import formulareg as fr
 from benchmarks.data import count, names
@@ -37,7 +38,12 @@ def tuned(method, rows, columns, family=None):
 
     penalty, coef = peer()
     np.testing.assert_allclose(ours(penalty=penalty).params.iloc[1:], coef, atol=AGREEMENT)
-    return {"ours": lambda: ours().params, "adelie": peer}
+    calls = {"ours": lambda: ours().params, "adelie": peer}
+    if method == "lasso" and not family and rows > columns:  # Its cross-products then win.
+        calls["scikit-learn"] = partial(LassoCV(cv=10).fit, x, y)
+        fit = calls["scikit-learn"]()
+        np.testing.assert_allclose(ours(penalty=fit.alpha_).params[1:], fit.coef_, atol=AGREEMENT)
+    return calls
 
 
 def jobs():
