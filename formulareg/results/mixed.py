@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
@@ -19,7 +19,7 @@ from formulareg.errors import DataError, check_alpha, check_choice, warn
 from formulareg.inference import mixed as tests
 from formulareg.inference import risk
 from formulareg.inference.uncertainty import Uncertainty
-from formulareg.numerics.arrays import Floats
+from formulareg.numerics.arrays import Bools, Floats
 from formulareg.numerics.blocks import Block, RandomRows
 from formulareg.numerics.tails import t_critical
 from formulareg.report.document import Report
@@ -38,12 +38,16 @@ from formulareg.solvers.mixed import MixedSolution
 from formulareg.solvers.mixed.solver import UNDETERMINED
 
 
+def _factors(grouping: object) -> list[str]:
+    return sorted(str(grouping).split(":"))
+
+
 class ByGrouping(dict[str, pd.DataFrame]):
     """A table for each grouping factor. "b:a", which is lme4's name within a/b, finds "a:b"."""
 
     def __missing__(self, key: str) -> pd.DataFrame:
         for name, table in self.items():
-            if sorted(name.split(":")) == sorted(str(key).split(":")):
+            if _factors(name) == _factors(key):
                 return table
         raise KeyError(f"The grouping factors are {list(self)}, and {key!r} is not among them.")
 
@@ -86,8 +90,7 @@ class MixedResult(InferentialResult[MixedSolution]):
     @property
     def ngroups(self) -> dict[str, int]:
         """For each grouping factor, the levels that have rows."""
-        names = (each.name for each in self._groupings)
-        return dict(zip(names, self._solution.equations.groups, strict=True))
+        return {each.name: int(self._has_rows(at).sum()) for at, each in enumerate(self._groupings)}
 
     @figure("Marginal R²", row=2)
     def rsquared_marginal(self) -> float:
@@ -135,7 +138,8 @@ class MixedResult(InferentialResult[MixedSolution]):
         """The effects of one grouping factor, by default the first, in order, with intervals."""
         check_alpha(alpha)
         group = self._groupings[0].name if group is None else group
-        check_choice("group", group, self.ngroups)
+        same = (name for name in self.ngroups if _factors(name) == _factors(group))
+        check_choice("group", group := next(same, group), self.ngroups)
         margins = self.random_effects_sd[group] * t_critical(alpha, np.inf)
         return plotting.random_effects(self, self.random_effects[group], margins, alpha, axes)
 
@@ -211,8 +215,13 @@ class MixedResult(InferentialResult[MixedSolution]):
         for at, (each, table) in enumerate(zip(self._groupings, values, strict=True)):
             index = pd.Index(each.levels, name=each.name, tupleize_cols=False)
             frame = pd.DataFrame(table.T, index, list(each.grouping.columns))
-            tables[each.name] = frame[self._solution.equations.has_rows(at)]
+            tables[each.name] = frame[self._has_rows(at)]
         return tables
+
+    def _has_rows(self, at: int) -> Bools:
+        """Without an intercept, a group whose slopes' columns are zero leaves no trace."""
+        traceless = "Intercept" not in self._groupings[at].grouping.columns
+        return self._solution.equations.has_rows(at) | traceless
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
         """Of the group's own mean, or of a new row. A new group adds the groups' variance."""
@@ -244,18 +253,19 @@ class MixedResult(InferentialResult[MixedSolution]):
         of_groups = any(isinstance(name, str) and schema.input_named(name) in own for name in named)
         return self if of_groups or not inputs else population
 
-    def _random_rows(self) -> Iterator[list[str]]:
+    def random_rows(self, written: Callable[..., str] = number) -> Iterator[tuple[str, str]]:
+        """The SDs and correlations, each after its name."""
         for each, covariance in zip(self._groupings, self.cov_re.values(), strict=True):
             names, matrix = covariance.columns, covariance.to_numpy()
             sds = np.sqrt(matrix.diagonal())
             yield from (
-                [f"SD {n} | {each.name}", number(sd)] for n, sd in zip(names, sds, strict=True)
+                (f"SD {n} | {each.name}", written(sd)) for n, sd in zip(names, sds, strict=True)
             )
             for term in each.grouping.terms:
                 for i, j in combinations(range(term.start, term.stop), 2):
-                    value = f"{matrix[i, j] / sds[i] / sds[j]:.4f}" if sds[i] * sds[j] else "NaN"
-                    yield [f"Corr {names[i]}, {names[j]} | {each.name}", value]
-        yield ["SD residual", number(self.scale**0.5)]
+                    value = matrix[i, j] / sds[i] / sds[j] if sds[i] * sds[j] else np.nan
+                    yield f"Corr {names[i]}, {names[j]} | {each.name}", written(value, 4)
+        yield "SD residual", written(self.scale**0.5)
 
     def _summary(self) -> Report:
         groups = [f"{count:,} levels of {name}" for name, count in self.ngroups.items()]
@@ -265,7 +275,7 @@ class MixedResult(InferentialResult[MixedSolution]):
             self._shown("llf"),
             [f"{each} (ML)" for each in self._shown("aic bic")],
         )
-        rows = [[*row, *[""] * (len(report.header) - 2)] for row in self._random_rows()]
+        rows = [[*row, *[""] * (len(report.header) - 2)] for row in self.random_rows()]
         return replace(report, sections=[*report.sections, rows])
 
 

@@ -18,6 +18,7 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
 from formulareg.results.linear import listed_columns
+from formulareg.results.mixed import MixedResult
 from formulareg.results.several import Several, named_singles
 
 Named = list[tuple[str, Result[Any]]]
@@ -56,10 +57,11 @@ def table(
         values, errors = zip(*(each.get(name, ("", "")) for each in cells), strict=True)
         estimates += [[_labelled(name, labels), *values]] + [["", *errors]] * any(errors)
     effects = _fixed_effects(everything, shown, labels)
+    variances = _random_effects(everything, written, labels)
     facts = _facts(everything, stats, written, labels)
     return Report(
         header=["", *(name for name, _ in named)],
-        sections=[rows for rows in (estimates, effects, facts) if rows],
+        sections=[rows for rows in (estimates, variances, effects, facts) if rows],
         notes=_notes(named, stars),
     )
 
@@ -175,6 +177,22 @@ def _fixed_effects(
         ]
         for factor, name in names.items()
     ]
+
+
+def _random_effects(
+    results: list[Result[Any]], written: Written, labels: Mapping[str, str]
+) -> list[list[str]]:
+    """The SDs, correlations and numbers of groups of any mixed models."""
+    cells = [
+        dict(r.random_rows(written))
+        | {f"Levels of {name}": f"{count:,}" for name, count in r.ngroups.items()}
+        if isinstance(r, MixedResult)
+        else {}
+        for r in results
+    ]
+    names = dict.fromkeys(name for each in cells for name in each)
+    in_order = sorted(names, key=lambda name: (name.startswith("Levels"), name == "SD residual"))
+    return [[str(labels.get(n, n)), *(each.get(n, "") for each in cells)] for n in in_order]
 
 
 def _facts(

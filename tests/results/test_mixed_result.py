@@ -128,6 +128,14 @@ def test_nested_groups_are_named_either_way(data):
     r = fr.fit("y ~ x + (1 | a/c)", data)
     assert list(r.cov_re) == ["a", "a:c"] and r.cov_re["c:a"].equals(r.cov_re["a:c"])
     assert r.ngroups["a:c"] == len(r.random_effects["a:c"]) == data.groupby(["a", "c"]).ngroups
+    assert r.plot_random_effects("c:a").axes[0].get_ylabel() == "a:c"
+
+
+def test_a_group_whose_slope_has_no_data_is_still_a_group(data):
+    untreated = data.a.min()
+    r = fr.fit("y ~ x + (0 + x | a)", data.assign(x=data.x * (data.a != untreated)))
+    assert r.ngroups["a"] == data.a.nunique() and r.random_effects["a"].x[untreated] == 0
+    assert r.random_effects_sd["a"].x[untreated] == approx(r.cov_re["a"].x["x"] ** 0.5)
 
 
 def test_chunks_files_and_dask_give_the_same_fit(tmp_path):

@@ -69,3 +69,17 @@ def test_responses_that_differ_are_always_named():
 def test_mistakes(fits, options, message):
     with pytest.raises(fr.DataError, match=message):
         fr.table(fits, **options)
+
+
+def test_mixed_models_show_their_variances():
+    firms = fr.load_dataset("grunfeld")
+    terms = ["", "+ (1 | firm)", "+ (1 | firm) + (1 | year)"]
+    fits = [fr.fit(f"invest ~ value + capital {each}", firms) for each in terms]
+    table = fr.table(fits, digits=1, labels={"Levels of firm": "Firms"})
+    assert table.sections[1] == [  # As in lme4.
+        ["SD Intercept | firm", "", "82.1", "82.4"],
+        ["SD Intercept | year", "", "", "5.4"],
+        ["SD residual", "", "50.3", "50.0"],
+        ["Firms", "", "11", "11"],
+        ["Levels of year", "", "", "20"],
+    ]
