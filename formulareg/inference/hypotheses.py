@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import patsy
 
+from formulareg.design.bars import label
+from formulareg.design.columns import term_name
 from formulareg.design.schema import Schema
 from formulareg.design.variables import factor_column
 from formulareg.errors import DataError, FormulaError, did_you_mean, listing
@@ -82,7 +83,7 @@ def test(
     if len(columns):
         weights, targets = np.eye(len(columns)), np.zeros(len(columns))
     else:
-        columns, weights, targets = _read(text, names)
+        columns, weights, targets = _read(text, schema)
         weights, targets = _independent(text, weights, targets)
     if (aliased := solution.span.aliased[columns]).any():
         raise DataError(
@@ -123,11 +124,11 @@ def _squeezed(text: str) -> str:
     return re.sub(r"[\s`]", "", text).replace("^", "**").replace('"', "'")
 
 
-def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
+def _read(text: str, schema: Schema) -> tuple[Ints, Floats, Floats]:
     """The coefficients that the text names, (c, k) weights on them, and (c,) targets."""
     if len(text) > MAX_HYPOTHESIS_CHARACTERS:
         raise FormulaError(f"Hypotheses may have at most {MAX_HYPOTHESIS_CHARACTERS:,} characters.")
-    squeezed, places = _squeezed(text).replace("==", "="), {}
+    names, squeezed, places = schema.design.names, _squeezed(text).replace("==", "="), {}
     for place, name in enumerate(names.tolist()):
         spelled = _squeezed(name).replace("==", "=")
         if spelled in squeezed and (spelled not in places or name in text):
@@ -142,8 +143,7 @@ def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
     coded = re.sub(rf"(?<![\w.])(?:{longest_first})(?![\w.\[(:])", stand_in, squeezed)
     if stranger := re.search(r"(?<![\w.])[^\W\d][^-+=,*/\0]*", coded):
         raise FormulaError(
-            f"There is no coefficient named {stranger[0]!r}."
-            + (did_you_mean(stranger[0], names) or f" The coefficients are {listing(names, 8)}.")
+            f"There is no coefficient named {stranger[0]!r}.{_advice(stranger[0], schema)}"
         )
     try:
         stand_ins = [f"\0{number}\0" for number in range(len(columns))]
@@ -156,6 +156,19 @@ def _read(text: str, names: pd.Index) -> tuple[Ints, Floats, Floats]:
     if not np.isfinite(constraint.coefs).all():
         raise FormulaError(f"{text!r} divides by zero. Correct it.")
     return np.array(columns), constraint.coefs, constraint.constants[:, 0]
+
+
+def _advice(name: str, schema: Schema) -> str:
+    design = schema.design
+    if len(columns_of_terms(name, schema)):
+        return " It is a term, which is tested alone or with other terms, and not in an equation."
+    if name in map(label, design.absorbed):
+        return f" It is absorbed. To test it, write + C({name}) among the terms."
+    reading = [n for n, each in schema.variables.items() if name in each.expression.columns]
+    if terms := [term_name(term) for term in design.terms if set(term) & set(reading)]:
+        return f" Name the terms that it enters: {listing(terms, 8)}."
+    nearest = did_you_mean(name, design.names) or did_you_mean(name, map(term_name, design.terms))
+    return nearest or f" The coefficients are {listing(design.names, 8)}."
 
 
 def _independent(text: str, weights: Floats, targets: Floats) -> tuple[Floats, Floats]:

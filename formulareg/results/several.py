@@ -12,7 +12,7 @@ import pandas as pd
 
 from formulareg import plotting, saved
 from formulareg.design.prediction import Predictor
-from formulareg.errors import DataError, did_you_mean, listing
+from formulareg.errors import DataError, FormularegError, did_you_mean, listing
 from formulareg.recipe import Recipe
 from formulareg.report.document import Report, Reports, Summarised
 from formulareg.results import augmenting, predicting
@@ -39,9 +39,19 @@ class Each(dict[Any, Any]):
         found = {key: getattr(each, name) for key, each in self.items()}
         if not all(map(callable, found.values())):
             return joined(name, found, self._index)
-        return lambda *args, **kwargs: joined(
-            name, {key: method(*args, **kwargs) for key, method in found.items()}, self._index
-        )
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            values: dict[Any, Any] = {}
+            for key, method in found.items():
+                try:
+                    values[key] = method(*args, **kwargs)
+                except FormularegError as error:
+                    if values:  # Others had an answer, so the fault lies with this one.
+                        error.args = (f"In {key!r}: {error}",)
+                    raise
+            return joined(name, values, self._index)
+
+        return called
 
 
 def joined(name: str, values: dict[Any, Any], index: pd.Index) -> Any:

@@ -155,3 +155,18 @@ def test_the_groups_of_a_random_term_have_no_means(penguins):
 def test_means_are_not_mapped_back(penguins):
     with pytest.raises(fr.DataError, match="predict"):
         fr.fit("log(body_mass_g) ~ sex", penguins).means("sex", scale="original")
+
+
+@pytest.mark.parametrize(
+    "text, advice",
+    [
+        ("bill_depth_mm", r"enters: 'poly\(bill_depth_mm, 2\)'"),
+        ("specie", "Did you mean 'species'"),
+        ("species = 1", "It is a term"),
+        ("island", "It is absorbed"),
+    ],
+)
+def test_a_name_that_cannot_be_tested_gets_advice(penguins, text, advice):
+    r = fr.fit("body_mass_g ~ species + poly(bill_depth_mm, 2) | island", penguins)
+    with pytest.raises(fr.FormulaError, match=advice):
+        r.test(text)

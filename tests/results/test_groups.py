@@ -305,3 +305,10 @@ def test_clear_errors():
         fr.select(Model("y ~ x", by="g"), DATA)
     with pytest.raises(KeyError, match="Did you mean 'north'"):
         fr.fit("y ~ x", DATA, by="g")["nort"]
+
+
+def test_a_group_that_cannot_answer_is_named(penguins):
+    with pytest.warns(fr.FormularegWarning, match="only level"):
+        r = fr.fit("body_mass_g ~ island + sex", penguins, by="species")
+    with pytest.raises(fr.FormulaError, match="In 'Chinstrap': .* named 'island'"):
+        r.test("island")
