@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -102,9 +103,10 @@ class RoutedPredictor(Predictor):
 
         def measure(number: int, rows: Ints) -> Floats:
             own = self.of_group(number)
-            return replace(own, weights=None if weights is None else weights[rows])(
-                table.take(rows)
-            )
+            # A single number may be the group's own, as the mean of its sampling weights is.
+            if weights is not None and not isinstance(own.weights, Real):
+                own = replace(own, weights=weights[rows])
+            return own(table.take(rows))
 
         return self.router(table, self.width, measure)[0]
 

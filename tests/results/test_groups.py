@@ -312,3 +312,11 @@ def test_a_group_that_cannot_answer_is_named(penguins):
         r = fr.fit("body_mass_g ~ island + sex", penguins, by="species")
     with pytest.raises(fr.FormulaError, match="In 'Chinstrap': .* named 'island'"):
         r.test("island")
+
+
+def test_each_groups_noise_follows_its_own_sampling_weights(penguins):
+    data = penguins.assign(w=np.where(penguins.species == "Gentoo", 100.0, 1.0))
+    formula, gentoo = "body_mass_g ~ flipper_length_mm", data[data.species == "Gentoo"]
+    r = fr.fit(formula, data, by="species", sampling_weights="w")
+    alone = fr.fit(formula, gentoo, sampling_weights="w")
+    assert_allclose(r.predict(gentoo, "prediction"), alone.predict(gentoo, "prediction"))
