@@ -8,6 +8,7 @@ from dataclasses import fields
 from typing import Any, get_args
 
 import formulareg
+from formulareg.inference.means import Adjustment
 from formulareg.methods import METHODS
 from formulareg.recipe import CovType, FamilyName, LinkName
 from formulareg.results.base import Scale, ScoredScale
@@ -39,6 +40,28 @@ def parser() -> ArgumentParser:
     fit.add_argument("--plot", metavar="FILE", help="draw the residual plots to a PNG, PDF or SVG")
     fit.add_argument("--check", action="store_true", help="test the fit's assumptions")
     fit.add_argument("--validate", action="store_true", help="compare with statsmodels")
+    for flag, about in {
+        "--means": 'marginal means of "g", of "g * h", or of "g | h" within each h',
+        "--contrasts": "their differences, pair by pair",
+        "--test": 'the joint test of a term, or of hypotheses such as "a = b"',
+    }.items():
+        fit.add_argument(flag, metavar="TERMS", help=about)
+    adjustments = (*get_args(Adjustment), "none")
+    fit.add_argument("--adjust", choices=adjustments, default="tukey", help="for --contrasts")
+
+    about = "Print saved models side by side, as in a paper."
+    table = commands.add_parser("table", help=about, description=about, allow_abbrev=False)
+    table.add_argument("models", nargs="+", help="files from --save")
+    table.add_argument("--format", choices=[f for f in _FORMATS if f != "json"], default="text")
+    for flag, metavar, about in (
+        ("--keep", "NAME", "a coefficient, term or regular expression to show"),
+        ("--drop", "NAME", "one to leave out"),
+        ("--label", "NAME=TEXT", "a new name"),
+        ("--stats", "NAME", "a figure for the foot, such as nobs or rsquared"),
+    ):
+        table.add_argument(flag, metavar=metavar, action="append", help=f"{about}; repeat for more")
+    table.add_argument("--digits", type=int, help="decimals")
+    table.add_argument("--stars", action=BooleanOptionalAction, default=True)
 
     about = "Print the summary of a saved model."
     summary = commands.add_parser("summary", help=about, description=about, allow_abbrev=False)

@@ -32,6 +32,7 @@ from formulareg.sources import Source, open_files
 from formulareg.sources.files import FileSource
 
 _PLOT_FORMATS = (".png", ".pdf", ".svg", ".jpg")
+_ESTIMATES = {"means": "Marginal means of", "contrasts": "Contrasts of", "test": "Test of"}
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,9 @@ def fit(call: Call) -> int:
         raise DataError(f"--plot {plot}: the name must end in one of {listing(_PLOT_FORMATS)}.")
     if arguments.check and not hasattr(METHODS[model.method].result, "check"):
         raise DataError("--check belongs to --method ols, wls or glm.")
+    asked = {name: text for name, text in call.given(_ESTIMATES).items() if text}
+    for name in (name for name in asked if not hasattr(METHODS[model.method].result, name)):
+        raise DataError(f"--method {model.method} has no --{name}. Leave one of them out.")
     result = model.fit(data)
     if save:
         result.save(save)
@@ -110,8 +114,9 @@ def fit(call: Call) -> int:
     validation = fr.validate(result, data) if arguments.validate else None
     checked: dict[str, Any] = named_singles(result) if arguments.check else {}
     checks = {name: each.check() for name, each in checked.items()}
+    tables = {name: _estimates(result, name, asked[name], arguments.adjust) for name in asked}
     if arguments.format == "json":
-        figures = output.figures(result)
+        figures = output.figures(result) | tables
         if checks:
             figures["checks"] = {response: each.table for response, each in checks.items()}
         if validation is not None:
@@ -122,9 +127,29 @@ def fit(call: Call) -> int:
         if model.by is not None:
             pairs = zip(checks, reports, strict=True)
             reports = [replace(each, title=f"{name}: {each.title}") for name, each in pairs]
+        for name, each in tables.items():
+            title = f"{_ESTIMATES[name]} {asked[name]}"
+            about = [f"adjustment: {arguments.adjust}"] * (name == "contrasts")
+            reports.append(replace(output.frame_report(each), title=title, about=about))
         reports += [] if validation is None else [validation.summary()]
         output.show([result.summary(), *reports], arguments.format)
     return int(validation is not None and not validation.ok)
+
+
+def _estimates(result: Any, name: str, text: str, adjust: str) -> pd.DataFrame:
+    if name == "test":
+        each: dict[str, Any] = named_singles(result)
+        tests = {key: single.test(text) for key, single in each.items()}
+        rows = {key: [t.statistic, *t.df, t.pvalue] for key, t in tests.items()}
+        return pd.DataFrame.from_dict(rows, "index", columns=["F", "df", "df_resid", "pvalue"])
+    factors, by = (
+        [word.strip() for word in part.split("*") if word] for part in text.partition("|")[::2]
+    )
+    if not factors:
+        raise DataError(f'--{name} needs a factor before any bar, as in "g | h".')
+    if name == "means":
+        return result.means(factors, by)
+    return result.contrasts(factors, by, None if adjust == "none" else adjust)
 
 
 def _plot(result: Any, path: Path) -> None:
@@ -144,6 +169,18 @@ def summary(call: Call) -> int:
         output.show_json(output.figures(result))
     else:
         output.show([result.summary()], call.arguments.format)
+    return 0
+
+
+def table(call: Call) -> int:
+    arguments = call.arguments
+    pairs = [each.rpartition("=")[::2] for each in arguments.label or ()]
+    if not all(name for name, _ in pairs):
+        raise DataError('Write each --label as NAME=TEXT, as in "educ=Years of schooling".')
+    results = [fr.load(call.path(name)) for name in arguments.models]
+    options = call.given(("stars", "keep", "stats", "digits"))
+    report = fr.table(results, drop=arguments.drop or (), labels=dict(pairs), **options)
+    output.show([report], arguments.format)
     return 0
 
 

@@ -49,3 +49,26 @@ def test_quantiles(run):
     predicted = pd.read_csv(io.StringIO(run("predict", "m.json", "rows.csv")))
     assert list(predicted) == ["0.1", "0.9"]
     assert_allclose(predicted, fr.fit("y ~ x", ROWS, "quantile", q=[0.1, 0.9]).predict(ROWS))
+
+
+def test_means_contrasts_and_tests(run, penguins):
+    penguins.to_csv("birds.csv", index=False)
+    r = fr.fit(formula := "body_mass_g ~ species * sex", penguins)
+    flags = "--means", "species | sex", "--contrasts", "species", "--test", "species:sex"
+    found = json.loads(run("fit", formula, "birds.csv", *flags, "--format", "json"))
+    assert_allclose(pd.DataFrame(found["means"]).estimate, r.means("species", "sex").estimate)
+    assert found["contrasts"][0]["pvalue"] == pytest.approx(0.8241, abs=1e-4)  # As in emmeans.
+    assert found["test"][0]["F"] == pytest.approx(r.anova().F["species:sex"])
+    text = run("fit", "body_mass_g ~ sex", "birds.csv", "--by", "species", "--contrasts", "sex")
+    assert "Gentoo, female - male" in text
+    assert main(["fit", formula, "birds.csv", "--method", "lasso", "--test", "sex"]) == 1
+
+
+def test_a_table_of_saved_models(run):
+    for name, formula in {"a": "y ~ x", "b": "y ~ x + f"}.items():
+        run("fit", formula, "rows.csv", "--save", name)
+    expected = fr.table(
+        [fr.load("a"), fr.load("b")], drop="f", labels={"x": "Dose"}, stats="nobs", digits=2
+    )
+    flags = "--drop f --label x=Dose --stats nobs --digits 2 --format latex".split()
+    assert run("table", "a", "b", *flags) == f"{expected.to_latex()}\n"
