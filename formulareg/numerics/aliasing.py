@@ -45,7 +45,10 @@ class Dependences:
             by_last[int(rows[-1])] = rows, values / values[-1]
         lasts = order[sorted(by_last)]
         mixture = sparse().csr_array(np.linalg.inv(vectors[lasts].toarray()))
-        return Dependences(lasts, vectors @ mixture, self.norms)
+        # In the aliased columns the product is the identity, where rounding would break a tie.
+        others = 1.0 * ~np.isin(np.arange(len(self.norms)), lasts)
+        own = sparse().eye_array(len(self.norms), format="csc")[:, lasts]
+        return Dependences(lasts, scale_rows(vectors @ mixture, others) + own, self.norms)
 
     def involved(self, columns: Ints) -> Bools:
         """(p,) The columns that take part in the dependences of these aliased ones."""

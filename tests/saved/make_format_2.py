@@ -36,6 +36,8 @@ MODELS = {
     "ridge": ("y ~ x + g", {"method": "ridge", "penalty": 0.1}),
     "lasso": ("y ~ x + z + g", {"method": "lasso"}),
     "logistic_net": ("answer ~ x + z", {"method": "elastic_net", "family": "binomial"}),
+    "logistic_gd": ("answer ~ x + z", {"method": "gd", "family": "binomial"}),
+    "logistic_knn": ("answer ~ x + z", {"method": "knn", "family": "binomial"}),
     "selected": ("y ~ x + z + w", None),
 }
 

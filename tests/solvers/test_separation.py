@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 
 import formulareg as fr
 from tests.chunked import assert_close, in_chunks
+from tests.solvers.test_absorbed_glm import outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore::formulareg.FormularegWarning")
 INF = np.inf
@@ -251,3 +252,12 @@ def test_beside_a_huge_factor_and_from_chunks(family):
         assert_allclose(r.tidy().loc["x"], rest.tidy().loc["x"], rtol=1e-8)
         assert_array_equal(r.params.filter(like="id").isna(), means[4::4] == 0)
         assert_allclose(r.predict(data)[varied], rest.fittedvalues, rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", [114, 136, 144, 177, 180])
+def test_separation_among_three_crossed_factors(seed):
+    data = outcomes(64, seed, 17).assign(t=lambda d: 1.0 * (d["z1"] > 1.4))
+    formula = "yes ~ x + t + C(a) + C(b) + C(c)"
+    y, x = (each.to_numpy() for each in fr.design_matrices(formula, data))
+    separated, _ = by_programmes(x, 2 * y[:, 0] - 1)
+    assert fr.fit(formula, data, family="binomial").n_separated == separated.sum()

@@ -47,7 +47,10 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     """For rows with one output."""
     fits_theta = isinstance(family, NegativeBinomial) and family.theta is None
     likelihood = Likelihood(rows, replace(family, theta=np.inf) if fits_theta else family)  # type: ignore[call-arg]
-    likelihood, point, span, separated = _finite_maximum(likelihood)
+    try:
+        likelihood, point, span, separated = _finite_maximum(likelihood)
+    except np.linalg.LinAlgError:  # The rows' information spans hundreds of powers of ten.
+        raise separation.too_near_separation() from None
     anchor, theta_error = None, None
     if point.cancellation > CANCELLATION:
         anchor = point.end
