@@ -108,10 +108,15 @@ def test_a_far_origin_that_is_crossed_with_a_factor(seed, origin):
 
 
 @pytest.mark.parametrize(
-    ("seed", "spread"), [(1174, 3), (1000, 3), (1001, 10), (1002, 10), (196, 10)]
+    ("seed", "spread"), [(1174, 3), (1000, 3), (1001, 10), (1002, 10), (196, 10), (209, 25)]
 )
 def test_uneven_offsets_do_not_throw_the_search(seed, spread):
     check_random_case(seed, spread=spread)
+
+
+def test_a_last_step_that_spoils_the_fit_is_not_reported():
+    with pytest.raises(fr.ConvergenceError, match="offsets"):
+        check_random_case(230, spread=25)
 
 
 def test_a_tiny_working_residual_does_not_clear_a_separated_row():

@@ -60,8 +60,10 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     if fits_theta:
         likelihood, point, theta_error = with_theta(likelihood, point)
     if not likelihood.family.canonical:
-        expected = replace(likelihood, observed=False).at(point.end, point.factorisation.basis)
-        assert expected is not None
+        basis, ceiling = point.factorisation.basis, point.objective + 2 * point.rounding
+        expected = replace(likelihood, observed=False).at(point.end, basis, ceiling)
+        if expected is None:  # The last step moved rows whose information had vanished.
+            raise separation.too_near_separation()
         point = replace(expected, step=np.zeros(len(point.step)))
     remaining = _checked_span(likelihood, point)
     coef, remainder = (point.end, None) if anchor is None else two_sum(anchor, point.end)

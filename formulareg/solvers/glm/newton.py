@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -43,18 +44,36 @@ def iterates(
     """
     for _ in range(MOST_STEPS):
         yield point
-        for retreat in range(MOST_RETREATS):
-            length = 0.5 ** (retreat * (retreat + 1) / 2)
-            trial = evaluate(point.coef + length * point.step, point)
-            if trial is not None and trial.objective <= point.objective + point.rounding:
-                point = trial
-                break
-        else:
+        if (better := _along_step(point, evaluate)) is None:
             break
+        point = better
     raise ConvergenceError(
         "The fit did not converge: the likelihood seems to have no maximum. Look for extreme "
         "values in the response, the inputs and any offset, or try another family or link."
     )
+
+
+def _along_step(
+    point: AnyPoint, evaluate: Callable[[Floats, AnyPoint], AnyPoint | None]
+) -> AnyPoint | None:
+    """The point at the end of the step, or after about as few halvings of it as will do."""
+
+    def halved(times: int, ceiling: float) -> AnyPoint | None:
+        trial = evaluate(point.coef + 0.5**times * point.step, point)
+        return trial if trial is not None and trial.objective <= ceiling else None
+
+    too_few = -1
+    for enough in accumulate(range(MOST_RETREATS)):
+        if (best := halved(enough, point.objective + point.rounding)) is not None:
+            break
+        too_few = enough
+    while best is not None and enough - too_few > 2:  # A deep retreat may go much too far.
+        middle = (enough + too_few) // 2
+        if (trial := halved(middle, best.objective + point.rounding)) is None:
+            too_few = middle
+        else:
+            best, enough = trial, middle
+    return best
 
 
 def working_block(block: Block, derivatives: Derivatives, base: Floats | None = None) -> Block:

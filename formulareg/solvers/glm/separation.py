@@ -73,7 +73,7 @@ def complete_separation() -> SeparationError:
 def too_near_separation() -> ConvergenceError:
     return ConvergenceError(
         "The data are so near separation that rounding decides some coefficient. Look for extreme "
-        "or nearly tied inputs, or fit with a penalty, as in method='ridge'."
+        "offsets or inputs and for near ties, or fit with a penalty, as in method='ridge'."
     )
 
 
