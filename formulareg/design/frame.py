@@ -274,10 +274,12 @@ class Frame:
                 if values.fault is not None:
                     where = f"{_rows(self.table, rows)} (first with {inputs})"
                     raise DataError(f"{name} does not suit the family in {where}. {values.fault}")
+                other = ", or change the term: log1p(x), for one, is defined at 0"
+                if name.startswith("offset("):  # To add one would change every rate.
+                    other = ": a row with no exposure says nothing of a rate"
                 raise DataError(
                     f"{name} is infinite or undefined in {_rows(self.table, rows)}"
-                    f" (first with {inputs or 'no column'}). Correct or remove those rows, or "
-                    "change the term: log1p(x), for one, is defined at 0."
+                    f" (first with {inputs or 'no column'}). Correct or remove those rows{other}."
                 )
 
     @property

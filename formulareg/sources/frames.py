@@ -89,6 +89,11 @@ class PandasSource(MemorySource):
         table = self._table(names, [self._column(at, len(index)) for at in places], index)
         return Table(_unstrided(table.columns), index) if len(index) > 10 * ROWS_IN_CACHE else table
 
+    def _instead_of(self, name: str) -> str:
+        if name in self.frame.index.names:
+            return f" {name!r} is in the index. Pass data.reset_index()."
+        return super()._instead_of(name)
+
     def _column(self, at: int, rows: int) -> Any:
         """To copy a few numbers takes far less time than to build their Series."""
         array = self.frame._get_column_array(at) if rows <= ROWS_IN_CACHE else None

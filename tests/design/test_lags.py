@@ -234,3 +234,9 @@ def test_the_adapter_and_the_command_line_take_lags(tmp_path, capsys):
     assert main(["predict", model, data, "--keep", "id"]) == 0
     rows = [line.split(",") for line in capsys.readouterr().out.splitlines()[1:]]
     assert_allclose([float(row[1] or "nan") for row in rows], expected)
+
+
+def test_a_panel_kept_in_the_index_is_told_to_reset_it():
+    firms = fr.load_dataset("grunfeld").set_index(["firm", "year"])
+    with pytest.raises(fr.DataError, match=r"is in the index.*reset_index"):
+        fr.fit("invest ~ lag(value)", firms, panel="firm", time="year")

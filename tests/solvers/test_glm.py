@@ -242,3 +242,9 @@ def test_aliased_columns_and_several_outputs(d):
     assert_close(r["c"].tidy().dropna(), expected.tidy())
     assert_allclose(r.predict(d, scale="link")["c"], np.log(expected.fittedvalues))
     assert isinstance(r.deviance, pd.Series)
+
+
+def test_no_exposure_is_not_mended_by_adding_one():
+    data = {"y": [0, 2, 3], "e": [0, 4, 5]}
+    with pytest.raises(fr.DataError, match="remove those rows: a row with no exposure"):
+        fr.fit("y ~ offset(log(e))", data, family="poisson")
