@@ -107,7 +107,9 @@ def _unweighted(rows: Rows, solution: MixedSolution) -> Factorisation:
 
 
 def _contains(design: Design, larger: Term, term: Term) -> bool:
-    return set(term) < set(larger) and set(larger) - set(term) <= design.levels.keys()
+    """As in lmerTest, a basis such as ns(x, 3) counts as a factor: its zero means nothing."""
+    bases = {c.variable for subterm in design.subterms for c in subterm.codings if c.width > 1}
+    return set(term) < set(larger) and set(larger) - set(term) <= {*design.levels, *bases}
 
 
 def _marginal(design: Design, term: Term, solution: MixedSolution) -> Matrix:

@@ -241,3 +241,9 @@ def test_the_filled_gaps_of_a_random_slope_are_marked(data):
     by_hand = data.assign(x=gapped.x.fillna(gapped.x.median()), gap=1.0 * gapped.x.isna())
     found = fr.fit("y ~ z + (x | a)", gapped, missing="fill")
     assert_allclose(found.params, fr.fit("y ~ z + gap + (x | a)", by_hand).params, rtol=1e-6)
+
+
+def test_type_2_ignores_an_interaction_with_a_basis(penguins):
+    r = fr.fit("body_mass_g ~ sex * ns(flipper_length_mm, 2) + (1 | island)", penguins)
+    lmertest = [[326.61379, 104.36249], [302.89443, 301.04078], [326.48306, 2.5679532]]
+    assert_allclose(r.anova()[["df_resid", "F"]], lmertest, 1e-6)
