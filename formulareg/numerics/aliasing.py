@@ -46,7 +46,7 @@ class Dependences:
         lasts = order[sorted(by_last)]
         mixture = sparse().csr_array(np.linalg.inv(vectors[lasts].toarray()))
         # In the aliased columns the product is the identity, where rounding would break a tie.
-        others = 1.0 * ~np.isin(np.arange(len(self.norms)), lasts)
+        others = np.where(np.isin(np.arange(len(self.norms)), lasts), 0.0, 1.0)
         own = sparse().eye_array(len(self.norms), format="csc")[:, lasts]
         return Dependences(lasts, scale_rows(vectors @ mixture, others) + own, self.norms)
 

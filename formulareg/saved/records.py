@@ -22,7 +22,6 @@ from formulareg.inference.conformal import Calibration
 from formulareg.inference.instruments import InstrumentTest
 from formulareg.inference.reduced_bias import BellMcCaffrey
 from formulareg.inference.risk import Likelihood, Risk
-from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics import families
 from formulareg.numerics.absorbing.effects import FixedEffects
@@ -112,7 +111,6 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "covariance": (Covariance, _keys("lift core scale rounding unsupported", of_levels="absorbed")),
     "level_covariance": (LevelCovariance, _keys("levels left right cross bread lags places")),
     "errors": (Uncertainty, _keys("covariance df label testable notes varying_df")),
-    "satterthwaite": (Satterthwaite, _keys("covariance changes")),
     "bell_mccaffrey": (BellMcCaffrey, _keys("basis own left right")),
     "residual_sums": (Risk, _keys("weight squared absolute", y_mean="mean", y_squares="spread")),
     "calibration": (Calibration, _keys("ends count variance refusal")),

@@ -14,7 +14,7 @@ PANEL = {"panel": "id", "time": "year"}
 MODELS = {
     "transforms": ("y ~ poly(x, 2) + scale(z) + cut(w, 3) + C(g, Sum) + offset(w)", {}),
     "splines": ("y ~ bs(x, df=4) + te(cr(z, df=3), cr(w, df=3), constraints='center')", {}),
-    "outputs": ("y + z ~ x * g + I(2 * x)", {"weights": "w", "cov_type": "HC3"}),
+    "outputs": ("y + z ~ x * g + I(2 * x)", {"method": "wls", "weights": "w", "cov_type": "HC3"}),
     "filled": ("log(positive) ~ gappy + lump(many, min=3)", {"missing": "fill"}),
     "huge_factor": ("y ~ x + C(many)", {"cluster": "id"}),
     "cr2": ("y ~ x + g", {"cluster": "id", "cov_type": "CR2"}),
@@ -38,8 +38,14 @@ MODELS = {
     "logistic_net": ("answer ~ x + z", {"method": "elastic_net", "family": "binomial"}),
     "logistic_gd": ("answer ~ x + z", {"method": "gd", "family": "binomial"}),
     "logistic_knn": ("answer ~ x + z", {"method": "knn", "family": "binomial"}),
-    "selected": ("y ~ x + z + w", None),
 }
+
+
+def results(data):
+    yield "selected", fr.select("y ~ x + z + w", data).best
+    yield "first_stage", fr.fit("y ~ 1 | x:w ~ z", data).first_stage["x:w"]
+    for name, (formula, options) in MODELS.items():
+        yield name, fr.fit(formula, data, **options)
 
 
 def simulated(rows=640):
@@ -88,10 +94,8 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     fresh = {"new": data.head(6).to_dict("list"), "models": {}}
     expected = json.loads(path.read_text()) if path.exists() else fresh
-    for name in (name for name in MODELS if name not in expected["models"]):
-        formula, options = MODELS[name]
-        fitted = fr.select(formula, data).best if options is None else None
-        result = fitted or fr.fit(formula, data, **options)
-        expected["models"][name] = reported(result, pd.DataFrame(expected["new"]))
-        result.save(FOLDER / f"{name}.json")
+    for name, result in results(data):
+        if name not in expected["models"]:
+            expected["models"][name] = reported(result, pd.DataFrame(expected["new"]))
+            result.save(FOLDER / f"{name}.json")
     path.write_text(json.dumps(expected) + "\n")

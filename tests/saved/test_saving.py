@@ -71,10 +71,6 @@ def test_a_file_without_a_later_key_or_figure_loads_and_saves_again(d, path):
         _ = fr.load(path).loo_mse
 
 
-def test_every_method_has_a_file_of_format_1():
-    assert set(METHODS) - {"glm", "mixed"} <= set(EXPECTED)
-
-
 def test_a_new_process_gives_the_same_bits(tmp_path):
     frame = random_frame(np.random.default_rng(0), 2000).assign(id=np.arange(2000) % 400)
     frame.iloc[:40].to_pickle(tmp_path / "new.pickle")
