@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -38,8 +38,13 @@ class Grid:
 
     @classmethod
     def of(
-        cls, schema: Schema, data: TrainingData, shown: Sequence[str], at: Mapping[str, Any]
+        cls,
+        schema: Schema,
+        data: Callable[[], TrainingData],
+        shown: Sequence[str],
+        at: Mapping[str, Any],
     ) -> Grid:
+        """The data are asked for only if a column is neither a factor nor fixed by `at`."""
         absorbed, schema = schema.design.absorbed, schema.for_prediction
         if absorbed or schema.design.random:
             design = replace(schema.design.without(absorbed=()), random=())
@@ -69,7 +74,7 @@ class Grid:
             if column or alone or name in shown:
                 axes.setdefault(column or name, list(levels[name]))
         for name in (name for name in schema.columns if name not in axes):
-            axes[name] = _values(data, name, schema.forms[name].kind, name in shown)
+            axes[name] = _values(data(), name, schema.forms[name].kind, name in shown)
         return cls(schema, axes, shown, absorbed)
 
     @property

@@ -205,7 +205,7 @@ class LinearResult(Result[Linear]):
         at: Mapping[str, Any] | None,
     ) -> Grid:
         shown = [*listed(factors), *listed(by or ())]
-        return Grid.of(self.record.schema, self.record.training, shown, at or {})
+        return Grid.of(self.record.schema, lambda: self.record.training, shown, at or {})
 
     def _by_column(self, values: Floats) -> pd.Series:
         return pd.Series(values, index=self.record.names.view(), copy=True)

@@ -170,3 +170,14 @@ def test_a_name_that_cannot_be_tested_gets_advice(penguins, text, advice):
     r = fr.fit("body_mass_g ~ species + poly(bill_depth_mm, 2) | island", penguins)
     with pytest.raises(fr.FormulaError, match=advice):
         r.test(text)
+
+
+@pytest.mark.parametrize("random", ["", "+ (1 | island)"])
+def test_a_loaded_model_has_means_where_its_numbers_are_fixed(penguins, random, tmp_path):
+    r = fr.fit(f"{CELLS} + bill_depth_mm {random}", penguins)
+    r.save(tmp_path / "model.json")
+    loaded, at = fr.load(tmp_path / "model.json"), {"bill_depth_mm": 17}
+    assert_allclose(loaded.means("species", at=at), r.means("species", at=at))
+    assert_allclose(loaded.contrasts("species", at=at), r.contrasts("species", at=at))
+    with pytest.raises(fr.DataError, match="training rows"):
+        loaded.means("species")
