@@ -48,9 +48,9 @@ class WorkingRows(Rows):
         for chosen in (slice(at, at + step) for at in range(0, chunk.size, step)):
             own = chunk.take(chosen)
             block = own if other is None else other.take(chosen)
-            if fit.separation is not None:
-                remaining = (fit.separation.limits(own) == 0).nonzero()[0]
-                own, block = own.take(remaining), block.take(remaining)
+            if fit.separation is not None and not (stay := fit.separation.limits(own) == 0).all():
+                own = own.take(remaining := stay.nonzero()[0])
+                block = own if other is None else block.take(remaining)
             if len(own):
                 base = fit.finite_predictor(replace(own, offset=None))
                 terms = fit.family.derivatives(own.y[self.output_index], own.plus_offset(base))

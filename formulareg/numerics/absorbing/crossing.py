@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Crossing:
     codes: Sequence[Ints]  # (k, n)
     weights: Floats | None = None  # All positive.
     copies: Floats | None = None
+    _dense: dict[int, Floats] = field(default_factory=dict)  # A table with a factor's levels first.
 
     def __len__(self) -> int:
         return len(self.codes[0])
@@ -66,13 +67,18 @@ class Crossing:
         numbers = np.zeros(len(self), dtype=np.intp)
         for size, codes in zip(self.sizes, self.codes, strict=True):
             _, first, numbers = np.unique(numbers * size + codes, True, True)
-        weights, copies = (_sums(numbers, each, 0) for each in (self.weights, self.copies))
+        weights, copies = (_sums(numbers, a, len(first)) for a in (self.weights, self.copies))
         return Crossing(self.sizes, [each[first] for each in self.codes], weights, copies)
 
     @cached_property
     def totals(self) -> list[Floats]:
-        """The weight of each level."""
-        return [_sums(c, self.weights, n) for c, n in zip(self.codes, self.sizes, strict=True)]
+        """The weight of each level. The margin of a table spares a pass over the entries."""
+        return [
+            _sums(codes, self.weights, size)
+            if (table := self._dense.get(factor)) is None
+            else table @ np.ones(table.shape[1])
+            for factor, (codes, size) in enumerate(zip(self.codes, self.sizes, strict=True))
+        ]
 
     @cached_property
     def counts(self) -> list[Floats]:
@@ -85,11 +91,15 @@ class Crossing:
         """The weight of each pair of levels. If it is sparse, repeated pairs are left unsummed."""
         shape, codes = (self.sizes[first], self.sizes[second]), self.codes
         if shape[0] * shape[1] <= max(2 * len(self), 10_000):
-            cells = codes[first] * shape[1]
-            cells += codes[second]
-            return _sums(cells, self.weights, shape[0] * shape[1]).reshape(shape)
+            cells = codes[second] * shape[0]
+            cells += codes[first]
+            table = _sums(cells, self.weights, shape[0] * shape[1]).reshape(shape, order="F")
+            self._dense.update({first: table, second: table.T})
+            return table
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        return sparse().coo_array((weights, (codes[first], codes[second])), shape=shape)
+        # Products wait for memory, so narrow indices speed them.
+        places = codes[first].astype(np.int32), codes[second].astype(np.int32)
+        return sparse().coo_array((weights, places), shape=shape)
 
     def components(self, first: int, second: int) -> tuple[Ints, Ints]:
         """For the levels of two factors, the number of the connected set that each is in.
@@ -174,4 +184,6 @@ def sizes_of(rows: Rows) -> tuple[int, ...]:
 
 
 def _sums(codes: Ints, values: Floats | None, size: int) -> Floats:
-    return np.bincount(codes, values, size).astype(float, copy=False)
+    sums = np.zeros(size)
+    np.add.at(sums, codes, 1.0 if values is None else values)  # bincount reads the codes twice.
+    return sums

@@ -50,9 +50,9 @@ class Equations:
         self.largest, *self.others = sorted(range(len(sizes)), key=lambda f: -sizes[f])
         bounds = list(accumulate((sizes[f] for f in self.others), initial=0))
         self.spans, self.size = [slice(*pair) for pair in pairwise(bounds)], bounds[-1]
+        self.tables = [crossing.table(self.largest, f) for f in self.others]
         self.reciprocal = _reciprocal(crossing.totals[self.largest])
         self.totals = np.concatenate([np.empty(0), *(crossing.totals[f] for f in self.others)])
-        self.tables = [crossing.table(self.largest, f) for f in self.others]
         self.flipped = [table.T for table in self.tables]
         self.pairs = {
             (i, j): crossing.table(self.others[i], self.others[j])
@@ -214,14 +214,19 @@ class Equations:
         """
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-        table, span = sparse().csr_array(self.tables[at]), self.spans[at]
-        degrees, size = np.diff(table.indptr).astype(float), table.shape[1]
+        table, span = self.tables[at], self.spans[at]
+        if isinstance(table, np.ndarray) and table.shape[1] <= FEW_LEVELS:
+            degrees = np.count_nonzero(table, axis=1).astype(float)
+        else:
+            table = sparse().csr_array(table)
+            degrees = np.diff(table.indptr).astype(float)
         # Levels of the largest factor that touch too many others add to the diagonal alone.
         ordered = np.sort(degrees)
         widest = ordered[np.cumsum(ordered**2) <= MOST_PRODUCTS].max(initial=0)
         narrow = scale_rows(table, np.sqrt(self.reciprocal) * (degrees <= widest))
-        narrow.eliminate_zeros()
-        ties = (narrow.T @ narrow).tocsr()
+        if not isinstance(narrow, np.ndarray):
+            narrow.eliminate_zeros()
+        ties, size = sparse().csr_array(narrow.T @ narrow), table.shape[1]
         order = reverse_cuthill_mckee(ties, symmetric_mode=True)
         places, ties = order.argsort(), ties.tocoo()
         rows, columns, apart = places[ties.row], places[ties.col], ties.row != ties.col

@@ -9,7 +9,9 @@ from typing import cast
 import numpy as np
 
 from formulareg.errors import ConvergenceError
+from formulareg.numerics.absorbing.crossing import Crossing
 from formulareg.numerics.absorbing.effects import FixedEffects
+from formulareg.numerics.absorbing.equations import Equations
 from formulareg.numerics.absorbing.numbering import numbered
 from formulareg.numerics.absorbing.rank import Rank
 from formulareg.numerics.absorbing.within import absorb
@@ -87,8 +89,12 @@ def _finite_maximum(
         point = _climb(rest, cast(Quadratic, rest.at(point.coef, None)))
     if rest is whole:
         return whole, point, None, None
-    everything = absorb(rows)
-    span, rank = everything.factorise(rows).span, Rank.of(everything.equations).value
+    if (span := point.factorisation.span).aliased.any():
+        everything = absorb(rows)
+        span, equations = everything.factorise(rows).span, everything.equations
+    else:  # Further rows alias no column.
+        equations = Equations(Crossing.of(rows))
+    rank = Rank.of(equations).value
     found = np.zeros((len(point.coef), 0))
     if coefs or point.factorisation.span.rank < span.rank:
         found = rows.on_worker(partial(_directions, varying, rest, span, tuple(coefs)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -50,9 +50,10 @@ class LevelSeparation(Separation):
         if not block.cells:
             return super().limits(block)
         places = places_of(self.cells, block)
-        orders = np.array([order.take(own) for order, own in zip(self.orders, places, strict=True)])
-        limits, some = np.zeros(len(block)), np.flatnonzero(orders.any(axis=0))
-        balance = np.sign(orders[:, some].max(axis=0) + orders[:, some].min(axis=0))
+        orders = [order.take(own) for order, own in zip(self.orders, places, strict=True)]
+        limits, some = np.zeros(len(block)), np.flatnonzero(reduce(np.bitwise_or, orders) != 0)
+        rivals = np.array([each[some] for each in orders])
+        balance = np.sign(rivals.max(axis=0) + rivals.min(axis=0))
         limits[some] = np.array([np.nan, np.inf, -np.inf])[balance]
         if not self.directions.shape[1]:
             return limits

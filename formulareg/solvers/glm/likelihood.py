@@ -92,8 +92,8 @@ class Likelihood:
                 sums.weight += w.sum()
                 sums.furthest = max(sums.furthest, np.abs(eta).max())
                 if not squares.min() >= sums.closest:
-                    at_bound = (self.family.sides(y) != 0) & (w > 0)
-                    sums.closest = squares.min(initial=sums.closest, where=at_bound)
+                    closer = ~(squares >= sums.closest) & (self.family.sides(y) != 0) & (w > 0)
+                    sums.closest = squares.compress(closer).min(initial=sums.closest)
         return working
 
     def _fold(self, coef: Floats, basis: Basis, blocks: Iterator[Block]) -> tuple[Gram, Sums]:
