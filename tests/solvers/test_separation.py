@@ -114,9 +114,10 @@ def test_uneven_offsets_do_not_throw_the_search(seed, spread):
     check_random_case(seed, spread=spread)
 
 
-def test_a_last_step_that_spoils_the_fit_is_not_reported():
+@pytest.mark.parametrize("seed", [230, 538])
+def test_a_fit_that_lost_sight_of_some_rows_is_not_reported(seed):
     with pytest.raises(fr.ConvergenceError, match="offsets"):
-        check_random_case(230, spread=25)
+        check_random_case(seed, spread=10)
 
 
 def test_a_tiny_working_residual_does_not_clear_a_separated_row():

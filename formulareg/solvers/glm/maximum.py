@@ -62,7 +62,8 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     if not likelihood.family.canonical:
         basis, ceiling = point.factorisation.basis, point.objective + 2 * point.rounding
         expected = replace(likelihood, observed=False).at(point.end, basis, ceiling)
-        if expected is None:  # The last step moved rows whose information had vanished.
+        # Rows whose information had vanished were out of the steps' sight, and are not fitted.
+        if expected is None or expected.factorisation.span.rank > point.factorisation.span.rank:
             raise separation.too_near_separation()
         point = replace(expected, step=np.zeros(len(point.step)))
     remaining = _checked_span(likelihood, point)
