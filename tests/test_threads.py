@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 
 import formulareg as fr
 from formulareg import threads
-from formulareg.numerics import blocks
+from formulareg.numerics import blocks, rows
 
 ROWS = 45_000
 FITS = {
@@ -39,6 +39,7 @@ def frame():
 @pytest.fixture(autouse=True)
 def short_runs_on_four_cores(monkeypatch):
     monkeypatch.setattr(blocks, "RUN_CELLS", 1000)
+    monkeypatch.setattr(rows, "THREADED_COLUMNS", 0)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
     monkeypatch.delenv(threads.LIMIT, raising=False)
 

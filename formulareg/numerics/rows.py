@@ -19,6 +19,8 @@ State = TypeVar("State")
 Fold = Callable[[Iterator[Block]], State]
 Merge = Callable[[State, State], State]
 
+THREADED_COLUMNS = 64  # With fewer, numpy's calls are so short that threads queue for the GIL.
+
 
 class Rows(ABC):
     """The usable rows of a design: finite, with positive weights, always in the same order."""
@@ -113,10 +115,13 @@ def _extend(earlier: list[Floats], later: list[Floats]) -> list[Floats]:
 
 
 def reduce_in_runs(rows: Rows, step: int, fold: Fold[State], merge: Merge[State]) -> State:
-    """A pass over rows in memory, in blocks of `step`. If it is long, its runs go to threads."""
+    """A pass over rows in memory, in blocks of `step`. If long and wide, it goes to threads."""
     starts = range(0, rows.size, step)
     if len(starts) < 2 or (count := min(rows.layout.runs(rows.size), len(starts))) < 2:
         return fold(rows.blocks())
+    if len(rows.layout.dense) < THREADED_COLUMNS:
+        with threads.one_blas_thread():  # Beside a busy process, its threads wait on each block.
+            return fold(rows.blocks())
 
     def run(number: int) -> State:
         own = starts[len(starts) * number // count : len(starts) * (number + 1) // count]
