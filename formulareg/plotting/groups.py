@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from formulareg.design.columns import spelled
-from formulareg.errors import DataError
 from formulareg.plots import canvas
 from formulareg.plotting.subject import Subject, heading
 
@@ -19,19 +18,15 @@ def random_effects(
     result: Subject, effects: pd.DataFrame, margins: pd.DataFrame, alpha: float, axes: Any
 ) -> Any:
     """A panel for each column, with the groups in the order of the first."""
-    import matplotlib.pyplot as plt
-
     count, width = effects.shape
     ranks = np.unique(np.linspace(0, count - 1, MOST_GROUPS).round().astype(int))
     shown = np.argsort(effects.to_numpy()[:, 0], kind="stable")[ranks]
+    lines = NAMED_GROUPS * 2 // 3 if count > NAMED_GROUPS else count
+    panels = canvas.panels(axes, (1, width), (max(7, 3 * width), 2.2 + 0.18 * lines))
     if own := axes is None:
-        size = (
-            max(7, 3 * width),
-            2.2 + 0.18 * min(count, NAMED_GROUPS * 2 // 3 if count > NAMED_GROUPS else count),
-        )
-        axes = plt.subplots(1, width, sharey=True, figsize=size, layout="constrained")[1]
-    if len(panels := np.ravel(axes)) != width:
-        raise DataError(f"This plot needs an axes for each of its {width} effects.")
+        for ax in panels[1:]:
+            ax.sharey(panels[0])
+            ax.tick_params(labelleft=False)
     for ax, name in zip(panels, effects, strict=True):
         values, half = effects[name].to_numpy()[shown], margins[name].to_numpy()[shown]
         ax.axvline(0, **canvas.GUIDE)

@@ -2,6 +2,7 @@
 
 import json
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -247,3 +248,11 @@ def test_type_2_ignores_an_interaction_with_a_basis(penguins):
     r = fr.fit("body_mass_g ~ sex * ns(flipper_length_mm, 2) + (1 | island)", penguins)
     lmertest = [[326.61379, 104.36249], [302.89443, 301.04078], [326.48306, 2.5679532]]
     assert_allclose(r.anova()[["df_resid", "F"]], lmertest, 1e-6)
+
+
+def test_the_plot_of_effects_shows_once_in_a_notebook(r, monkeypatch):
+    figure = r.plot_random_effects()
+    monkeypatch.setattr(plt, "get_backend", lambda: "inline")
+    with pytest.raises(NotImplementedError):  # Which leaves the showing to IPython.
+        figure._ipython_display_()
+    assert not plt.fignum_exists(figure.number)
