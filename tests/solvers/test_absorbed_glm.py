@@ -167,3 +167,18 @@ def test_a_separating_column_from_dask():
     r = quiet_fit("y ~ x + t | a", dd.from_pandas(data, npartitions=2), family="poisson")
     rest = quiet_fit("y ~ x + C(a)", data[7:], family="poisson")
     np.testing.assert_allclose(r.params[["x", "t"]], [rest.params["x"], -np.inf])
+
+
+@pytest.mark.parametrize("errors", [{}, {"cluster": "a"}, {"cov_type": "HC3"}])
+@pytest.mark.parametrize(("family", "far"), [("binomial", -70), ("poisson", -60)])
+def test_a_row_that_the_fit_all_but_rules_out(family, far, errors):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=4000), "a": rng.integers(20, size=4000)})
+    data["b"], counts = rng.integers(5, size=4000), rng.poisson(np.exp(data.x))
+    data["y"] = counts if family == "poisson" else 1 * (counts > 0)
+    data.loc[0, ["x", "y"]] = far, 1
+    r = quiet_fit("y ~ x | a + b", data, family=family, **errors)
+    dummies = quiet_fit("y ~ x + C(a) + C(b)", data, family=family, **errors)
+    np.testing.assert_allclose(r.params["x"], dummies.params["x"], rtol=1e-8)
+    np.testing.assert_allclose(r.bse["x"], dummies.bse["x"], rtol=1e-6)
+    np.testing.assert_allclose(r.pearson_chi2, dummies.pearson_chi2, rtol=1e-5)

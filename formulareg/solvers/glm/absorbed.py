@@ -46,6 +46,7 @@ def maximise(rows: Rows, family: Family) -> Maximum:
     if not likelihood.family.canonical:
         point = cast(Quadratic, replace(likelihood, observed=False).at(point.end, None))
     assert isinstance(point, AbsorbedQuadratic)
+    point = replace(point, pearson=likelihood.rows.total(partial(likelihood.pearson, point.coef)))
     if span is None:
         span = point.factorisation.span
     # The working response is the working residual, which was absorbed, plus the predictor.

@@ -18,7 +18,11 @@ from formulareg.numerics.factorisation import Factorisation
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.glm.likelihood import DEVIANCE_ROUNDING, Likelihood, Quadratic, Sums
-from formulareg.solvers.glm.newton import working_block
+from formulareg.solvers.glm.newton import LONGEST_RESIDUAL, working_block
+
+# Absorbing is exact to a share of the working residuals' size, so a row that the fit all but rules
+# out would drown the rest. To cap its residual adds no more than 1e-8 of its score to its weight.
+LONGEST_ABSORBED_RESIDUAL = 1e8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,17 @@ class AbsorbedLikelihood(Likelihood):
     def _shift(self) -> Floats:
         """Working residuals need none."""
         return np.append(central_values(self.rows)[:-1], 0.0)
+
+    @property
+    def longest_residual(self) -> float:
+        """With the inverse link, a residual has the units of the response."""
+        return LONGEST_RESIDUAL if self.family.link == "inverse" else LONGEST_ABSORBED_RESIDUAL
+
+    def pearson(self, coef: Floats, block: Block) -> float:
+        """Pearson's χ², with no cap on the residuals."""
+        derivatives = self.family.derivatives(block.y[0], self.predictor(coef, block))
+        working = working_block(block, derivatives)
+        return float(working.y[0] ** 2 @ working.w)
 
     def predictor(self, coef: Floats, block: Block) -> Floats:
         eta = block.plus_offset(block.dot(coef[: block.layout.width]))

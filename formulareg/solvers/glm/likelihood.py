@@ -15,7 +15,7 @@ from formulareg.numerics.factorisation import Factorisation, factorise
 from formulareg.numerics.families import Derivatives, Family
 from formulareg.numerics.gram import Basis, Gram, cross_products
 from formulareg.numerics.rows import Rows
-from formulareg.solvers.glm.newton import Point, iterates, working_block
+from formulareg.solvers.glm.newton import LONGEST_RESIDUAL, Point, iterates, working_block
 
 # The decrement at which to stop, over the mean deviance: the square of a step in standard errors.
 # The step is still taken, so this bounds the error of the errors, not of the estimates.
@@ -78,6 +78,10 @@ class Likelihood:
     family: Family
     observed: bool = True  # Whether the information is the observed, or the expected.
 
+    @property
+    def longest_residual(self) -> float:
+        return LONGEST_RESIDUAL
+
     def predictor(self, coef: Floats, block: Block) -> Floats:
         eta = block.plus_offset(block.dot(coef))
         return eta if block.weights is None else np.where(block.weights > 0, eta, 1.0)
@@ -85,7 +89,8 @@ class Likelihood:
     def working(self, coef: Floats, block: Block, sums: Sums | None = None) -> Block:
         y, eta = block.y[0], self.predictor(coef, block)
         with np.errstate(all="ignore"):  # A trial may go anywhere. Its deviance then tells.
-            working = working_block(block, self.family.derivatives(y, eta, self.observed))
+            derivatives = self.family.derivatives(y, eta, self.observed)
+            working = working_block(block, derivatives, longest=self.longest_residual)
             if sums is not None:
                 w, squares = block.w, working.y[0] ** 2 * working.w
                 sums.deviance += float(w @ self.family.deviance_at(y, eta))

@@ -76,14 +76,19 @@ def _along_step(
     return best
 
 
-def working_block(block: Block, derivatives: Derivatives, base: Floats | None = None) -> Block:
+def working_block(
+    block: Block,
+    derivatives: Derivatives,
+    base: Floats | None = None,
+    longest: float = LONGEST_RESIDUAL,
+) -> Block:
     """The rows whose least-squares fit is Newton's step, or with `base` as X @ coef, its end.
 
     Their weight is the prior weight times the information, and their response is the working
     residual, score / information, plus `base`.
     """
     score, information = derivatives
-    least = np.abs(score) * (1 / LONGEST_RESIDUAL) + LEAST_INFORMATION
+    least = np.abs(score) * (1 / longest) + LEAST_INFORMATION
     information = np.maximum(information, least)
     residual = score / information
     weights = information if block.weights is None else information * block.weights
