@@ -130,9 +130,10 @@ class Cells:
             return fit.solution.span.rank + Rank.of(Equations(crossing)).value
 
         def change(block: Block) -> Block:
+            if not block.cells:  # The head of rows on a cluster has none.
+                return block
             cells = [block.cells[at] for at in free] or [np.zeros(len(block), dtype=np.intp)]
-            staying = _staying(lone, block) if block.cells else 1.0
-            return replace(block, cells=cells, weights=block.copies * staying)
+            return replace(block, cells=cells, weights=block.copies * _staying(lone, block))
 
         rows = self._rows_under(fit.recoded(terms)).less_offset()
         shapes = tuple(rows.layout.absorbed[at] for at in free) or ((1,),)

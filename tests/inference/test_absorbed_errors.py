@@ -111,3 +111,14 @@ def test_nested_models():
     )
     with pytest.raises(fr.DataError, match="not nested"):
         fr.anova(fr.fit("y ~ x | b", data), fr.fit("y ~ x + v | a", data))
+
+
+def test_clusters_from_dask_beside_an_aliased_term():
+    dd = pytest.importorskip("dask.dataframe")
+    firms = fr.load_dataset("grunfeld")
+    firms["size"] = firms.groupby("firm").capital.transform("mean")
+    whole, parts = (
+        quiet_fit("invest ~ value + size | firm + year", data, cluster="firm").bse["value"]
+        for data in (firms, dd.from_pandas(firms, npartitions=2))
+    )
+    assert parts == pytest.approx(whole)
