@@ -87,7 +87,7 @@ class Layout:
         levels = largest + sum(map(prod, self.absorbed)) + sum(each.size for each in self.random)
         state = (self.width - (0 if self.random else largest)) ** 2 + levels * columns
         most = min(size * columns // max(RUN_CELLS, STATE_SHARE * state), MOST_RUNS)
-        return 2 ** max(most.bit_length() - 1, 0)
+        return 2 ** max(int(most).bit_length() - 1, 0)
 
 
 @dataclass(eq=False, slots=True)
