@@ -182,3 +182,15 @@ def test_a_row_that_the_fit_all_but_rules_out(family, far, errors):
     np.testing.assert_allclose(r.params["x"], dummies.params["x"], rtol=1e-8)
     np.testing.assert_allclose(r.bse["x"], dummies.bse["x"], rtol=1e-6)
     np.testing.assert_allclose(r.pearson_chi2, dummies.pearson_chi2, rtol=1e-5)
+
+
+def test_checks_from_dask_with_crossed_factors():
+    dd = pytest.importorskip("dask.dataframe")
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=90), "a": np.arange(90) % 3, "b": np.arange(90) % 2})
+    data["y"] = rng.poisson(3, 90)
+    whole, parts = (
+        quiet_fit("y ~ x | a:b", each, family="poisson").check()
+        for each in (data, dd.from_pandas(data, npartitions=2))
+    )
+    np.testing.assert_allclose(parts.table.pvalue[:3], whole.table.pvalue[:3], rtol=1e-6)

@@ -75,7 +75,7 @@ class FixedEffects:
 def places_of(cells: Cells, block: Block) -> list[Ints]:
     """Each row's entry in the arrays of each factor."""
     places = list(block.cells[: len(cells)])
-    for at, known in enumerate(cells):
+    for at, known in enumerate(cells if places else ()):  # A head from a cluster has no cells.
         if known is not None:
             found = known.searchsorted(places[at])
             places[at] = np.where(known.take(found, mode="clip") == places[at], found, AVERAGE)
