@@ -1,6 +1,6 @@
 """The headline jobs, each from a table and a formula to the answer, beside its fastest peers.
 
-Every job first checks that the answers agree.
+Every fit that has a peer first checks that the answers agree.
 """
 
 from functools import partial

@@ -59,18 +59,23 @@ def beside_peers(formula, make, statsmodels=None):
     return {"ours": ours, **peers}
 
 
+def crossed():
+    """Alone: lme-python takes too long to time, and lme4 needs R."""
+    formula, frame = "y ~ x + (1 | student) + (1 | teacher) + (1 | department)", ratings()
+    return {"ours": lambda: fr.fit(formula, frame).tidy()}
+
+
 def jobs():
     large, small = partial(grouped, 200_000, 20_000), partial(grouped, 2000, 100)
     slopes = {"formula": "y ~ x + z", "groups": "g", "re_formula": "~x"}
-    crossed = "y ~ x + (1 | student) + (1 | teacher) + (1 | department)"
     named = {
         "Random intercepts, 200k rows, 20,000 groups": ("y ~ x + z + (1 | g)", large),
         "The same with random slopes": ("y ~ x + z + (x | g)", large),
         "The same groups nested in 2,000": ("y ~ x + z + (1 | g) + (1 | outer)", large),
         "Random slopes, 2,000 rows, 100 groups": ("y ~ x + z + (x | g)", small, slopes),
-        "Crossed: 73k rows, 2,972 by 1,128 by 14 levels": (crossed, ratings),
     }
-    return [Job(name, partial(beside_peers, *arguments)) for name, arguments in named.items()]
+    paired = [Job(name, partial(beside_peers, *arguments)) for name, arguments in named.items()]
+    return [*paired, Job("Crossed: 73k rows, 2,972 by 1,128 by 14 levels", crossed)]
 
 
 if __name__ == "__main__":
