@@ -15,6 +15,7 @@ from formulareg.numerics.absorbing.within import SOLVED_TO, Absorption, absorb, 
 from formulareg.numerics.arrays import EPSILON, Bools, Floats, Ints
 from formulareg.numerics.blocks import Block, concatenate
 from formulareg.numerics.factorisation import Factorisation
+from formulareg.numerics.families import Derivatives
 from formulareg.numerics.gram import Basis
 from formulareg.numerics.rows import BlockRows, Rows
 from formulareg.solvers.glm.likelihood import DEVIANCE_ROUNDING, Likelihood, Quadratic, Sums
@@ -23,6 +24,10 @@ from formulareg.solvers.glm.newton import LONGEST_RESIDUAL, working_block
 # Absorbing is exact to a share of the working residuals' size, so a row that the fit all but rules
 # out would drown the rest. To cap its residual adds no more than 1e-8 of its score to its weight.
 LONGEST_ABSORBED_RESIDUAL = 1e8
+
+# Most of a start's error is in the effects of small levels. A sweep of those does as much as an
+# early step of Newton's method, for a fifth of the work.
+SWEEPS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +115,7 @@ class AbsorbedLikelihood(Likelihood):
         """From means between each response and the average in its level of the largest factor."""
         family, sizes = self.family, sizes_of(self.rows)
         largest = int(np.argmax(sizes))
-
-        def by_level(blocks: Iterator[Block]) -> Floats:
-            sums = np.zeros((2, sizes[largest]))
-            for block in blocks:
-                np.add.at(sums[0], block.cells[largest], block.w * np.abs(block.y[0]))
-                np.add.at(sums[1], block.cells[largest], block.w)
-            return sums
-
-        totals, weights = self.rows.reduce(by_level, lambda a, b: a + b)
+        totals, weights = self._by_level(largest, lambda block: (np.abs(block.y[0]), 1.0))
         average = totals.sum() / weights.sum() or 1.0
         means = np.where(totals > 0, totals / np.where(weights > 0, weights, 1), average)
 
@@ -133,13 +130,46 @@ class AbsorbedLikelihood(Likelihood):
         constant[self.starts[-1] :] = family.curve.predictor(
             family.starting_means(np.array([average]), average)
         )
-        for coef in (self._least_squares(self.rows.map(first_working))[2], constant):
+        regressed = self._least_squares(self.rows.map(first_working))[2]
+        for _ in range(0 if family.link == "inverse" else SWEEPS):
+            regressed = self._swept(regressed, largest)
+        for coef in (regressed, constant):
             if (point := self.at(coef, None)) is not None:
                 return point
         raise ConvergenceError(
             f"No coefficients were found that give every row a mean that family={family.name!r} "
             "allows. Check any offset, or use link='log'."
         )
+
+    def _swept(self, coef: Floats, factor: int) -> Floats:
+        """After a step of scoring, of at most one, in each of this factor's effects alone."""
+
+        def derivatives(block: Block) -> Derivatives:
+            return self.family.derivatives(block.y[0], self.predictor(coef, block))
+
+        scores, information = self._by_level(factor, derivatives)
+        with np.errstate(all="ignore"):
+            steps = np.nan_to_num(scores / information).clip(-1, 1)
+        swept = coef.copy()
+        swept[self.starts[factor] :][: len(steps)] += steps
+        return swept
+
+    def _by_level(
+        self, factor: int, measure: Callable[[Block], tuple[Floats, Floats | float]]
+    ) -> Floats:
+        """(2, levels) The weighted sums of two measures of each row."""
+        size = sizes_of(self.rows)[factor]
+
+        def fold(blocks: Iterator[Block]) -> Floats:
+            sums = np.zeros((2, size))
+            with np.errstate(all="ignore"):  # A start may be wild. Its deviance then tells.
+                for block in blocks:
+                    for total, values in zip(sums, measure(block), strict=True):
+                        weighted = values if block.weights is None else values * block.weights
+                        np.add.at(total, block.cells[factor], weighted)
+            return sums
+
+        return self.rows.reduce(fold, np.add)
 
     def only(self, staying: Callable[[Block], Bools]) -> AbsorbedLikelihood:
         """The other rows lose their weight. In memory they go, so that no pass pays for them."""
