@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,20 +26,26 @@ def refuse_crossing(
     table: Table,
     names: Mapping[str, Any],
     roles: Roles,
+    barred: Sequence[str] = (),
 ) -> None:
-    """A term crosses the units if a unit's rows alone would give it other values."""
+    """A term crosses the units if a unit's rows alone would give it other values.
+
+    Without a panel, the clusters stand for the units, and so do the variables after a bar.
+    """
     for name, variable in variables.items():
         if variable.row_wise:
             continue
         methods = {getattr(node, "attr", "") for node in ast.walk(variable.expression.syntax.tree)}
         # A term that names its own groups may rightly cross clusters of another kind.
-        ways = (roles.panel,) if roles.panel else () if "groupby" in methods else roles.clusters
+        units = dict.fromkeys(roles.clusters, "cluster=")
+        units |= {c: repr(c) for each in barred for c in variables[each].expression.columns}
+        ways = {roles.panel: "panel="} if roles.panel else {} if "groupby" in methods else units
         for way in ways if methods & IN_ROW_ORDER else ():
             if _crosses(variable, values[name], table, names, cluster_keys(table, way)[0]):
                 raise variable.expression.origin.error(
                     f"{variable.expression.name} follows the order of the rows from one unit of "
-                    f"{'panel=' if roles.panel else 'cluster='} into the next. Write lag(x), "
-                    "lead(x) or diff(x), with time= and panel=, or compute the column first."
+                    f"{ways[way]} into the next. Write lag(x), lead(x) or diff(x), with time= and "
+                    "panel=, or compute the column first."
                 )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,8 @@ def training_rows(inputs: Inputs, every_level: bool = False) -> DesignRows:
     if inputs.table is None:
         return _streamed(inputs, every_level)
     variables, values = _learn(inputs, inputs.table, Learner(inputs.roles.freq))
-    refuse_crossing(variables, values, inputs.table, inputs.names, inputs.roles)
+    barred = [*chain(*inputs.formula.absorbed), *(each.variable for each in inputs.formula.random)]
+    refuse_crossing(variables, values, inputs.table, inputs.names, inputs.roles, barred)
     frame = Frame(inputs.table, variables, values, inputs.roles, inputs.left_out)
     frame.tally.require_rows()
     seen = levels_in(values, frame.kept)

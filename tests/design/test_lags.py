@@ -179,6 +179,9 @@ def test_shifts_that_keep_to_their_units_are_allowed():
     assert fr.fit("y ~ x.groupby(id).shift(1)", SMALL, cluster="t").nobs == 9
     with pytest.raises(fr.FormulaError, match="lag"):
         fr.fit("y ~ x.shift(1)", SMALL).with_cov(cluster="id")
+    for formula in ("y ~ x.shift(1) | id", "y ~ x.shift(1) + (1 | id)"):
+        with pytest.raises(fr.FormulaError, match="one unit of 'id'"):
+            fr.fit(formula, SMALL)
 
 
 @pytest.mark.filterwarnings("ignore:.* rows were dropped")
