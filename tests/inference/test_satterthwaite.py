@@ -6,10 +6,10 @@ import pytest
 from pytest import approx
 from scipy import stats
 
+import formulareg as fr
 from formulareg.inference.satterthwaite import Satterthwaite
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.numerics.covariance import Covariance
-from formulareg.saved.values import Decoder, Encoder
 
 A, B = np.array([1.0, 4, 2, 8, 5]), np.array([10.0, 30, 14, 2, 25, 41, 7, 19])
 
@@ -38,7 +38,8 @@ def test_a_joint_test_matches_the_mean_of_f(two_means):
     assert stats.f(2, df).mean() == approx((stats.t(4).var() + stats.t(7).var()) / 2)
 
 
-def test_they_survive_saving(two_means):
-    encoder = Encoder()
-    saved = encoder.encode(two_means)
-    assert list(Decoder(encoder.shared).decode(saved).df_of_columns()) == approx([4, 7])
+def test_they_survive_saving(tmp_path):
+    """In a balanced design, the mean of 11 firms has 10, and a contrast within them the rest."""
+    r = fr.fit("invest ~ center(year) + (1 | firm)", fr.load_dataset("grunfeld"))
+    r.save(tmp_path / "model.json")
+    assert list(fr.load(tmp_path / "model.json").tidy()["df"]) == approx([10, 208])
