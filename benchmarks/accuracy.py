@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from tests.test_least_squares import digits
 
 import formulareg as fr
+from tests.solvers.test_least_squares import digits
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
