@@ -24,6 +24,9 @@ from formulareg.sources.convert import from_arrow
 
 def _write(data: bytes) -> None:
     """Unbuffered output may take only a part, and fails only when it is given the rest."""
+    if not hasattr(sys.stdout, "buffer"):  # A notebook's, or a StringIO.
+        sys.stdout.write(data.decode())
+        return
     rest = memoryview(data)
     while rest:
         rest = rest[sys.stdout.buffer.write(rest) :]
@@ -32,7 +35,7 @@ def _write(data: bytes) -> None:
 def show(reports: Sequence[Report], form: str) -> None:
     both = Reports(parts=reports)
     if form == "text":
-        _write(f"{both}\n".encode(sys.stdout.encoding, "backslashreplace"))
+        _write(f"{both}\n".encode(sys.stdout.encoding or "utf-8", "backslashreplace"))
     else:  # These are files for other programs, whatever the terminal can show.
         _write(f"{getattr(both, f'to_{form}')()}\n".encode())
 
