@@ -19,8 +19,9 @@ from formulareg.numerics.families import Binomial
 from formulareg.report.document import Report
 from formulareg.results.figures import fact, figure
 from formulareg.results.glm import GaussianResult, GlmResult
+from formulareg.results.inferential import InferentialResult
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.linear import InferentialResult, Linear
+from formulareg.results.linear import Linear
 from formulareg.solvers.glm import GlmSolution
 from formulareg.solvers.glm.absorbed_separation import LevelSeparation
 

@@ -29,8 +29,9 @@ from formulareg.report.document import Report
 from formulareg.report.findings import Checks
 from formulareg.report.numbers import number, p_clause
 from formulareg.results.figures import fact, figure
+from formulareg.results.inferential import InferentialResult
 from formulareg.results.intervals import new_weights
-from formulareg.results.linear import InferentialResult, Linear, listed_columns
+from formulareg.results.linear import Linear, listed_columns
 from formulareg.results.nested import f_tests
 from formulareg.solvers.least_squares import LeastSquaresSolution
 

@@ -26,9 +26,9 @@ from formulareg.report.document import Report
 from formulareg.report.numbers import number
 from formulareg.results.base import Result
 from formulareg.results.figures import fact, figure
+from formulareg.results.inferential import InferentialResult
 from formulareg.results.intervals import new_weights
 from formulareg.results.least_squares import LeastSquaresResult
-from formulareg.results.linear import InferentialResult
 from formulareg.results.mixed_nested import likelihood_ratios, parameter_count
 from formulareg.results.population import Population
 from formulareg.results.predicting import prediction

@@ -11,7 +11,7 @@ import pandas as pd
 
 from formulareg.errors import DataError
 from formulareg.numerics.tails import chi2_tail
-from formulareg.results.linear import InferentialResult
+from formulareg.results.inferential import InferentialResult
 from formulareg.results.nested import added_rank
 
 

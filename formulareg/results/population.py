@@ -8,7 +8,7 @@ from typing import Any
 from formulareg.inference.risk import Likelihood
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.report.document import Report
-from formulareg.results.linear import InferentialResult
+from formulareg.results.inferential import InferentialResult
 from formulareg.solvers.solution import LinearSolution
 
 

@@ -11,7 +11,7 @@ from formulareg.inference.scores import by_cluster
 from formulareg.inference.uncertainty import Uncertainty
 from formulareg.report.document import Report
 from formulareg.results.figures import fact, figure
-from formulareg.results.linear import InferentialResult
+from formulareg.results.inferential import InferentialResult
 from formulareg.solvers import quantile
 
 

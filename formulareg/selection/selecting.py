@@ -22,7 +22,7 @@ from formulareg.methods import METHODS
 from formulareg.record import Search
 from formulareg.report.numbers import counted
 from formulareg.results.base import Result, ScoredScale
-from formulareg.results.linear import InferentialResult
+from formulareg.results.inferential import InferentialResult
 from formulareg.results.scoring import loss_name
 from formulareg.selection import criteria
 from formulareg.selection.bounding import branch_and_bound
