@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
 
-from formulareg.design.columns import MANY_COLUMNS, Design
+from formulareg.design.columns import MANY_COLUMNS, Design, term_name
 from formulareg.errors import DataError, warn
 from formulareg.formula.bars import SPELLING
 from formulareg.formula.parse import Formula, Term
@@ -79,3 +79,11 @@ _FACTOR = r"(?:C|factor|as[._]factor|relevel)\s*\("
 def label(term: Term) -> str:
     """An absorbed factor as it is written after the bar."""
     return ":".join(re.sub(r"^C\(`?([^,`]*|(?<=`)[^`]*)`?\)$", r"\1", name) for name in term)
+
+
+def needs_dummies(subject: str, absorbed: Iterable[Term]) -> DataError:
+    """`subject` ends with its verb, as in "Marginal means need"."""
+    return DataError(
+        f"{subject} every level's error, which absorbing does not give. Write "
+        f"+ {' + '.join(map(term_name, absorbed))} among the terms instead."
+    )

@@ -36,11 +36,16 @@ def refuse_crossing(
         if variable.row_wise:
             continue
         methods = {getattr(node, "attr", "") for node in ast.walk(variable.expression.syntax.tree)}
-        # A term that names its own groups may rightly cross clusters of another kind.
-        units = dict.fromkeys(roles.clusters, "cluster=")
-        units |= {c: repr(c) for each in barred for c in variables[each].expression.columns}
-        ways = {roles.panel: "panel="} if roles.panel else {} if "groupby" in methods else units
-        for way in ways if methods & IN_ROW_ORDER else ():
+        if not methods & IN_ROW_ORDER:
+            continue
+        if roles.panel:
+            ways = {roles.panel: "panel="}
+        elif "groupby" in methods:  # It names its own groups, and may rightly cross other kinds.
+            continue
+        else:
+            ways = dict.fromkeys(roles.clusters, "cluster=")
+            ways |= {c: repr(c) for each in barred for c in variables[each].expression.columns}
+        for way in ways:
             if _crosses(variable, values[name], table, names, cluster_keys(table, way)[0]):
                 raise variable.expression.origin.error(
                     f"{variable.expression.name} follows the order of the rows from one unit of "

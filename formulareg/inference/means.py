@@ -9,6 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
+from formulareg.design.bars import needs_dummies
 from formulareg.errors import DataError, check_choice
 from formulareg.inference.grid import Grid
 from formulareg.inference.uncertainty import Uncertainty, standard_errors
@@ -43,19 +44,12 @@ def _predictors(solution: LinearSolution, rows: Floats, offsets: Floats) -> Floa
     return np.where(solution.span.excludes(block, typical=0.0), np.nan, values)
 
 
-def _refuse_absorbed(grid: Grid, what: str) -> None:
-    if absorbed := [":".join(term) for term in grid.absorbed]:
-        raise DataError(
-            f"{what} need every level's error, which absorbing does not give. Write "
-            f"+ {' + '.join(absorbed)} among the terms instead."
-        )
-
-
 def means(
     grid: Grid, solution: LinearSolution, uncertainty: Uncertainty | None, alpha: float
 ) -> pd.DataFrame:
     """As in emmeans, they are averaged, tested and bounded on the link's scale, and mapped back."""
-    _refuse_absorbed(grid, "Marginal means")
+    if grid.absorbed:
+        raise needs_dummies("Marginal means need", grid.absorbed)
     rows, offsets = grid.mean_rows()
     eta, link = _predictors(solution, rows, offsets), solution.family.curve
     table = Estimates(eta, rows, grid.index).table(uncertainty, alpha)
@@ -91,7 +85,8 @@ def contrasts(
         gradients = rows[first] - rows[second]
         values = _predictors(solution, gradients, offsets[first] - offsets[second])
     else:
-        _refuse_absorbed(grid, "Contrasts without scale='link'")
+        if grid.absorbed:
+            raise needs_dummies("Contrasts without scale='link' need", grid.absorbed)
         eta, link = _predictors(solution, rows, offsets), solution.family.curve
         rows *= np.nan_to_num(link.derivatives(eta)[0])[:, None]
         gradients = rows[first] - rows[second]

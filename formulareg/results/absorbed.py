@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from formulareg.design.bars import label
+from formulareg.design.bars import label, needs_dummies
 from formulareg.design.prediction import Measure
-from formulareg.errors import DataError
 from formulareg.inference import leverage, risk
 from formulareg.inference.residuals import has_shares
 from formulareg.numerics.absorbing.effects import FixedEffects
@@ -80,11 +79,7 @@ class Absorbing(InferentialResult[Linear]):
         return super()._notes() + (CONSERVATIVE,) * (not self._effects.exact)
 
     def _interval(self, interval: str, alpha: float, weights: Any) -> tuple[Measure, Any]:
-        terms = (":".join(term) for term in self.record.schema.design.absorbed)
-        raise DataError(
-            f"A {interval} interval needs every level's error, which absorbing does not give. "
-            f"Write + {' + '.join(terms)} among the terms instead."
-        )
+        raise needs_dummies(f"A {interval} interval needs", self.record.schema.design.absorbed)
 
 
 class AbsorbedResult(Absorbing[Any], LeastSquaresResult):

@@ -167,7 +167,8 @@ def _fixed_effects(
         design = result.record.schema.design
         factors = [term for term in design.terms if term and design.levels.keys() >= set(term)]
         hidden = [t for t in factors if shown.keys().isdisjoint(_rows_of(result, term_name(t)))]
-        hidden *= hasattr(type(result), "params")
+        if not hasattr(type(result), "params"):  # It shows no coefficients, so it hides none.
+            hidden = []
         names |= {key(term): label(term) for term in (*design.absorbed, *hidden)}
         held.append({key(term) for term in (*design.absorbed, *factors)})
     return [
